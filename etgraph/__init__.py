@@ -1,0 +1,1 @@
+"""PyTorch execution traces and Kineto timelines as one Neo4j graph."""

@@ -1,0 +1,21 @@
+"""How long-running work tells its caller what is going on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+
+class Reporter:
+    """Receives notes, warnings and progress. This base class drops them; subclass it to show them."""
+
+    def note(self, message: str) -> None:
+        """Something worth knowing that needs no action."""
+
+    def warn(self, message: str) -> None:
+        """Something was repaired, guessed or left out."""
+
+    @contextmanager
+    def task(self, description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+        """Span a piece of work. The yielded function advances it by that many of its `total` units."""
+        yield lambda _amount: None
