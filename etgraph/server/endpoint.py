@@ -1,0 +1,49 @@
+"""Where a server is and how to log in to it."""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass, field
+
+from etgraph.errors import ServerError
+
+DEFAULT_USERNAME = "neo4j"
+_URI = re.compile(
+    r"(?P<scheme>(?:bolt|neo4j)(?:\+s|\+ssc)?)://"
+    r"(?:(?P<login>.*)@)?"  # Greedy, so that a password with a raw `@`, `/` or `#` stays whole and hidden.
+    r"(?P<address>(?:[\w.-]+|\[[0-9a-f:.]+\])(?::(?P<port>\d{1,5}))?)/?(?P<routing>\?[^#]*)?",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """A Neo4j server. `uri` never holds credentials; `database` is None for the user's home database."""
+
+    uri: str
+    username: str
+    password: str = field(repr=False)
+    database: str | None = None
+    browser_url: str | None = None
+    private: bool = False
+
+
+def external_endpoint() -> Endpoint:
+    """The server named by the `NEO4J_*` variables. The password is empty if none is given."""
+    from urllib.parse import unquote
+
+    uri = _URI.fullmatch(os.environ["NEO4J_URI"].strip())
+    if uri is None or int(uri["port"] or 0) > 65535:
+        # Not quoted: there is no telling which part of a malformed address is a password.
+        raise ServerError(
+            "NEO4J_URI is not a Neo4j address. Write it as neo4j://HOST:PORT (or bolt://, neo4j+s://), "
+            "or unset it to use the private server."
+        )
+    username, _, password = (uri["login"] or "").partition(":")
+    return Endpoint(
+        uri=f"{uri['scheme'].lower()}://{uri['address']}{uri['routing'] or ''}",
+        username=os.environ.get("NEO4J_USERNAME") or unquote(username) or DEFAULT_USERNAME,
+        password=os.environ.get("NEO4J_PASSWORD") or unquote(password),
+        database=os.environ.get("NEO4J_DATABASE") or None,
+    )

@@ -1,0 +1,123 @@
+"""Takes a stopped server to the point where it answers queries. The caller holds the home's control lock."""
+
+from __future__ import annotations
+
+import socket
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from etgraph.errors import ServerError
+from etgraph.progress import Reporter
+from etgraph.server import logs, password, process, sharing
+from etgraph.server.home import Home
+from etgraph.server.installation import find_browser, install
+from etgraph.server.probe import Answer, probe
+from etgraph.server.procedures import install_procedures
+from etgraph.server.settings import configure
+from etgraph.server.state import State
+
+_MAIN_CLASS = "org.neo4j.server.CommunityEntryPoint"
+# Recovery after a crash replays every write since the last checkpoint.
+_START_TIMEOUT_S = 900
+_UNAVAILABLE_TIMEOUT_S = 3
+_PORT_ATTEMPTS = 3
+_PORT_TAKEN = "already in use"
+
+
+def launch(home: Home, reporter: Reporter) -> State:
+    installation = install(reporter)
+    browser = find_browser(installation, reporter)
+    install_procedures(home, installation, reporter)
+    _prepare_account(home, reporter)
+    more_jars = [*_offer_browser(home, browser), Path("plugins/*")]
+    attempts = 0
+    while True:
+        settings = configure(home, State.load(home))
+        marker = process.marker(home)
+        arguments = [_MAIN_CLASS, f"--home-dir={home.neo4j}", f"--config-dir={home.neo4j / 'conf'}", "--console-mode"]
+        command = installation.command(marker, *settings.jvm_options, *arguments)
+        state = State(
+            pid=process.spawn(home, command, installation.environment(*more_jars)),
+            marker=marker,
+            host=socket.gethostname(),
+            boot_id=sharing.boot_id(),
+            bolt_port=settings.bolt_port,
+            http_port=settings.http_port,
+            version=installation.version,
+            java=str(installation.java.executable),
+            browser=browser is not None and settings.http_enabled,
+        )
+        state.save(home)
+        if ready := await_ready(home, state, reporter):
+            return ready
+        replace(state, pid=None).save(home)
+        log = home.read_log()
+        attempts += 1
+        # Another program can take a port between our choosing it and the server's opening it.
+        if _PORT_TAKEN not in log or attempts == _PORT_ATTEMPTS:
+            raise ServerError(
+                f"Neo4j did not start: {logs.cause(log)}. See {home.log_file}; your settings are in "
+                f"{home.settings_file}."
+            )
+
+
+def await_ready(home: Home, state: State, reporter: Reporter) -> State | None:
+    """Wait until the database answers a query. None if the server dies first."""
+    deadline = time.monotonic() + _START_TIMEOUT_S
+    unavailable_since = None
+    with reporter.task(f"Starting Neo4j {state.version}"):
+        while process.lock_is_held(home):
+            # Until the server says so, whatever listens on its port may be a stranger, who must not get the password.
+            if state.ready or "Bolt enabled on" in home.read_log():
+                answer = probe(state.bolt_port, password.require(home), query=True)
+                # The first query warms up while the HTTP port, which may yet turn out taken, is being opened.
+                if answer is Answer.READY and (state.ready or " Started." in home.read_log()):
+                    state = replace(state, ready=True)
+                    state.save(home)
+                    return state
+                if answer is Answer.WRONG_PASSWORD:
+                    raise password.rejected(home)
+                if answer is Answer.UNAVAILABLE and " Started." in home.read_log():
+                    unavailable_since = unavailable_since or time.monotonic()
+                    if time.monotonic() > unavailable_since + _UNAVAILABLE_TIMEOUT_S:
+                        raise _give_up_on_database(home, state)
+            if time.monotonic() > deadline:
+                raise ServerError(f"Neo4j is still not ready. See {home.log_file}; `etgraph db stop` ends it.")
+            time.sleep(0.05)
+    return None
+
+
+def _give_up_on_database(home: Home, state: State) -> ServerError:
+    debug_log = home.log_file.with_name("debug.log")
+    this_start = home.read_log(debug_log.name).rpartition("Logging config in use")[2]
+    if state.pid:
+        process.terminate(home, state.pid, state.marker)
+    replace(state, pid=None, ready=False).save(home)
+    return ServerError(
+        f"Neo4j cannot open the store in {home.root}: {logs.cause(this_start)}. See {debug_log}. Free some disk "
+        "space if it is full; if the store is damaged, run `etgraph db restore FILE --overwrite`."
+    )
+
+
+def _prepare_account(home: Home, reporter: Reporter) -> None:
+    secret = password.read(home)
+    if secret is None:
+        if password.has_accounts(home):
+            reporter.warn(f"{home.password_file} was lost, so the server gets a new password.")
+        secret = password.generate(home)
+    if home.password_file.stat().st_mode & 0o077:
+        home.password_file.chmod(0o600)
+    # Every time: if an earlier first start was killed, Neo4j would otherwise fall back to its well-known password.
+    password.seed_account(home, secret)
+
+
+def _offer_browser(home: Home, browser: Path | None) -> list[Path]:
+    """Neo4j serves a zip from `web/` and a jar from the class path. Returns what to add to the latter."""
+    for link in (home.neo4j / "web").glob("*.zip"):
+        if link.is_symlink():
+            link.unlink()
+    if browser and browser.suffix == ".zip":
+        (home.neo4j / "web" / browser.name).symlink_to(browser)
+        return []
+    return [browser] if browser else []

@@ -1,0 +1,119 @@
+"""Starts, recognises and ends the server's process.
+
+A pid proves nothing, because pids are recycled. The server is alive while it holds the home's server lock, which it
+inherits at birth, and a process is the server only if the home's marker is on its command line.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from etgraph.errors import ServerError
+from etgraph.server.home import Home
+
+# A clean stop flushes the page cache, which may hold gigabytes. Killing after that costs only a recovery.
+_STOP_TIMEOUT_S = 120
+_KILL_TIMEOUT_S = 30
+
+
+def wait_until(condition: Callable[[], bool], timeout_s: float) -> bool:
+    deadline = time.monotonic() + timeout_s
+    while not condition():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.02)
+    return True
+
+
+def marker(home: Home) -> str:
+    """The argument that tells this home's server from every other process."""
+    import hashlib
+
+    # Containers see different folders under one path, and their processes are visible from the host.
+    namespace = Path("/proc/self/ns/mnt")
+    mounts = namespace.readlink() if namespace.exists() else ""
+    return "-Detgraph.home=" + hashlib.sha256(os.fsencode(f"{mounts}{home.root}")).hexdigest()[:20]
+
+
+def has_marker(pid: int, marker: str) -> bool:
+    if sys.platform == "linux":  # Importing psutil would cost more than all the rest of finding a running server.
+        try:
+            return os.fsencode(marker) in Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")
+        except OSError:
+            return False
+    import psutil
+
+    try:
+        return marker in psutil.Process(pid).cmdline()
+    except (psutil.Error, ValueError):
+        return False
+
+
+def find_by_marker(marker: str) -> list[int]:
+    import psutil
+
+    return [pid for pid in psutil.pids() if has_marker(pid, marker)]
+
+
+def lock_is_held(home: Home) -> bool:
+    try:
+        with home.server_lock.open("rb") as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except FileNotFoundError:
+        pass
+    return False
+
+
+def spawn(home: Home, command: list[str], environment: dict[str, str]) -> int:
+    """Start the server in a session of its own, holding the server lock, and return its pid."""
+    import subprocess
+
+    with home.server_lock.open("ab") as lock, home.log_file.open("wb") as log:
+
+        def take_lock() -> bool:
+            try:
+                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:  # Someone may be in `lock_is_held`.
+                return False
+            return True
+
+        if not wait_until(take_lock, 5):
+            raise ServerError(f"Another server is using {home.root}. Stop it, or set ETGRAPH_HOME to another folder.")
+        # The shell exits at once, so the server is nobody's child and never lingers as the caller's zombie.
+        shell = subprocess.run(
+            ["/bin/sh", "-c", '"$@" >&2 & echo $!', "sh", *command],
+            cwd=home.neo4j,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=log,
+            pass_fds=[lock.fileno()],
+            start_new_session=True,
+            umask=0o077,
+        )
+    if shell.returncode:
+        raise ServerError(f"Cannot start a process for Neo4j. See {home.log_file}.")
+    return int(shell.stdout)
+
+
+def terminate(home: Home, pid: int, marker: str) -> None:
+    """End the process if it has the marker, and wait until its files and ports are free."""
+    for how, timeout_s in ((signal.SIGTERM, _STOP_TIMEOUT_S), (signal.SIGKILL, _KILL_TIMEOUT_S)):
+        if has_marker(pid, marker):
+            with suppress(ProcessLookupError):
+                os.kill(pid, how)
+                os.kill(pid, signal.SIGCONT)  # A suspended process would not act on the request.
+        if wait_until(lambda: not has_marker(pid, marker), timeout_s):
+            # The command line vanishes a moment before the files are closed.
+            wait_until(lambda: not lock_is_held(home), 5)
+            return
+    raise ServerError(f"The Neo4j server (process {pid}) does not stop. Check that the disk of {home.root} responds.")
