@@ -108,7 +108,7 @@ def _admin(
     """Run a `neo4j-admin database` command, and return the reason if it fails."""
     tool = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xlog:disable", "org.neo4j.cli.AdminTool"]
     done = subprocess.run(
-        installation.command(*tool, "database", *arguments, "--verbose", DATABASE),
+        installation.command(*tool, "database", *arguments, DATABASE),
         env={**installation.environment(), "NEO4J_HOME": str(home.neo4j), "NEO4J_CONF": str(home.neo4j / "conf")},
         stdin=stdin,
         stdout=stdout,

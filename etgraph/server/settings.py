@@ -42,7 +42,7 @@ _FIXED = {
     "dbms.security.auth_enabled": "true",
     "initial.dbms.default_database": DATABASE,
     "server.directories.data": "data",
-    "server.directories.transaction.logs.root": "data/transactions",
+    "server.directories.transaction.logs.root": "transactions",
     "server.directories.plugins": "plugins",
     "server.directories.logs": "logs",
 }
