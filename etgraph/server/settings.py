@@ -31,6 +31,8 @@ _DEFAULTS = {
     # Old transaction logs serve only online backups and clusters, and would double the size of the store.
     "db.tx_log.rotation.retention_policy": "keep_none",
     "db.tx_log.preallocate": "false",
+    # By default every stop idles for ten seconds after the last connection has closed.
+    "internal.dbms.bolt.netty_server_shutdown_quiet_period": "0",
 }
 # etgraph relies on these to find the store and to keep it private.
 _FIXED = {
