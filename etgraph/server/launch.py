@@ -9,7 +9,7 @@ from pathlib import Path
 
 from etgraph.errors import ServerError
 from etgraph.progress import Reporter
-from etgraph.server import logs, password, process, sharing
+from etgraph.server import class_data, logs, password, process, sharing
 from etgraph.server.home import Home
 from etgraph.server.installation import find_browser, install
 from etgraph.server.probe import Answer, probe
@@ -31,12 +31,13 @@ def launch(home: Home, reporter: Reporter) -> State:
     install_procedures(home, installation, reporter)
     _prepare_account(home, reporter)
     more_jars = [*_offer_browser(home, browser), Path("plugins/*")]
+    classes = class_data.archive_for(installation)
     attempts = 0
     while True:
         settings = configure(home, State.load(home))
         marker = process.marker(home)
         arguments = [_MAIN_CLASS, f"--home-dir={home.neo4j}", f"--config-dir={home.neo4j / 'conf'}", "--console-mode"]
-        command = installation.command(marker, *settings.jvm_options, *arguments)
+        command = installation.command(marker, *class_data.jvm_options(classes), *settings.jvm_options, *arguments)
         state = State(
             pid=process.spawn(home, command, installation.environment(*more_jars)),
             marker=marker,
@@ -50,6 +51,7 @@ def launch(home: Home, reporter: Reporter) -> State:
         )
         state.save(home)
         if ready := await_ready(home, state, reporter):
+            class_data.build_later(home, installation, classes)
             return ready
         replace(state, pid=None).save(home)
         log = home.read_log()

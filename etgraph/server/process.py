@@ -11,7 +11,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -23,12 +23,12 @@ _STOP_TIMEOUT_S = 120
 _KILL_TIMEOUT_S = 30
 
 
-def wait_until(condition: Callable[[], bool], timeout_s: float) -> bool:
+def wait_until(condition: Callable[[], bool], timeout_s: float, interval_s: float = 0.02) -> bool:
     deadline = time.monotonic() + timeout_s
     while not condition():
         if time.monotonic() > deadline:
             return False
-        time.sleep(0.02)
+        time.sleep(interval_s)
     return True
 
 
@@ -74,9 +74,7 @@ def lock_is_held(home: Home) -> bool:
 
 
 def spawn(home: Home, command: list[str], environment: dict[str, str]) -> int:
-    """Start the server in a session of its own, holding the server lock, and return its pid."""
-    import subprocess
-
+    """Start the server, holding the server lock, and return its pid."""
     with home.server_lock.open("ab") as lock, home.log_file.open("wb") as log:
 
         def take_lock() -> bool:
@@ -88,20 +86,29 @@ def spawn(home: Home, command: list[str], environment: dict[str, str]) -> int:
 
         if not wait_until(take_lock, 5):
             raise ServerError(f"Another server is using {home.root}. Stop it, or set ETGRAPH_HOME to another folder.")
-        # The shell exits at once, so the server is nobody's child and never lingers as the caller's zombie.
-        shell = subprocess.run(
-            ["/bin/sh", "-c", '"$@" >&2 & echo $!', "sh", *command],
-            cwd=home.neo4j,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=log,
-            pass_fds=[lock.fileno()],
-            start_new_session=True,
-            umask=0o077,
-        )
+        return detach(command, home.neo4j, environment, log.fileno(), inherit=[lock.fileno()])
+
+
+def detach(
+    command: list[str], folder: Path, environment: dict[str, str], output: int, inherit: Sequence[int] = ()
+) -> int:
+    """Start a process that outlives the caller and its terminal, and return its pid."""
+    import subprocess
+
+    # The shell exits at once, so the process is nobody's child and never lingers as the caller's zombie.
+    shell = subprocess.run(
+        ["/bin/sh", "-c", '"$@" >&2 & echo $!', "sh", *command],
+        cwd=folder,
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=output,
+        pass_fds=inherit,
+        start_new_session=True,
+        umask=0o077,
+    )
     if shell.returncode:
-        raise ServerError(f"Cannot start a process for Neo4j. See {home.log_file}.")
+        raise ChildProcessError(f"no process can be started for {command[0]}")
     return int(shell.stdout)
 
 
