@@ -33,7 +33,8 @@ def archive_for(installation: Installation) -> Path:
     """Java accepts an archive only with the same build of itself and the same, untouched jars."""
     jars = [(str(jar), jar.stat().st_mtime_ns) for jar in installation.jars]
     key = hashlib.sha256(ascii((installation.java.banner, jars)).encode()).hexdigest()[:16]
-    return installation.cache / "classes" / f"{key}.jsa"
+    # Per user, because an archive is code that no lock vouches for.
+    return installation.cache / f"classes-{os.getuid()}" / f"{key}.jsa"
 
 
 def jvm_options(archive: Path) -> list[str]:
@@ -50,7 +51,8 @@ def build_later(home: Home, installation: Installation, archive: Path) -> None:
             process.detach(command, home.neo4j, installation.environment(), subprocess.DEVNULL)
 
 
-def _build(home: Home, archive: Path, delay_s: float) -> None:
+def build(home: Home, archive: Path, delay_s: float) -> None:
+    """Build `archive` after `delay_s`, from the jars in `CLASSPATH`. Gives up if the home's server ends."""
     state = State.load(home)
     if state is None:
         return
@@ -88,4 +90,4 @@ def _build(home: Home, archive: Path, delay_s: float) -> None:
 
 
 if __name__ == "__main__":
-    _build(Home(Path(sys.argv[1])), Path(sys.argv[2]), float(sys.argv[3]))
+    build(Home(Path(sys.argv[1])), Path(sys.argv[2]), float(sys.argv[3]))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from etgraph.errors import ServerError
 from etgraph.progress import Reporter
-from etgraph.server import class_data, logs, password, process, sharing
+from etgraph.server import class_data, databases, logs, password, process, sharing
 from etgraph.server.home import Home
 from etgraph.server.installation import find_browser, install
 from etgraph.server.probe import Answer, probe
@@ -25,6 +25,10 @@ _PORT_ATTEMPTS = 3
 _PORT_TAKEN = "already in use"
 
 
+class DatabaseFailedError(ServerError):
+    """The server ran but its database did not, so the server has been stopped."""
+
+
 def launch(home: Home, reporter: Reporter) -> State:
     installation = install(reporter)
     browser = find_browser(installation, reporter)
@@ -35,6 +39,7 @@ def launch(home: Home, reporter: Reporter) -> State:
     attempts = 0
     while True:
         settings = configure(home, State.load(home))
+        databases.begin_creation(home)
         marker = process.marker(home)
         arguments = [_MAIN_CLASS, f"--home-dir={home.neo4j}", f"--config-dir={home.neo4j / 'conf'}", "--console-mode"]
         command = installation.command(marker, *class_data.jvm_options(classes), *settings.jvm_options, *arguments)
@@ -72,15 +77,17 @@ def await_ready(home: Home, state: State, reporter: Reporter) -> State | None:
         while process.lock_is_held(home):
             # Until the server says so, whatever listens on its port may be a stranger, who must not get the password.
             if state.ready or "Bolt enabled on" in home.read_log():
-                answer = probe(state.bolt_port, password.require(home), query=True)
+                answer = probe(state.bolt_port, password.require(home))
                 # The first query warms up while the HTTP port, which may yet turn out taken, is being opened.
-                if answer is Answer.READY and (state.ready or " Started." in home.read_log()):
+                started = state.ready or " Started." in home.read_log()
+                if answer is Answer.READY and started:
+                    databases.end_creation(home)
                     state = replace(state, ready=True)
                     state.save(home)
                     return state
                 if answer is Answer.WRONG_PASSWORD:
                     raise password.rejected(home)
-                if answer is Answer.UNAVAILABLE and " Started." in home.read_log():
+                if answer is Answer.UNAVAILABLE and started:
                     unavailable_since = unavailable_since or time.monotonic()
                     if time.monotonic() > unavailable_since + _UNAVAILABLE_TIMEOUT_S:
                         raise _give_up_on_database(home, state)
@@ -90,13 +97,13 @@ def await_ready(home: Home, state: State, reporter: Reporter) -> State | None:
     return None
 
 
-def _give_up_on_database(home: Home, state: State) -> ServerError:
+def _give_up_on_database(home: Home, state: State) -> DatabaseFailedError:
     debug_log = home.log_file.with_name("debug.log")
     this_start = home.read_log(debug_log.name).rpartition("Logging config in use")[2]
     if state.pid:
         process.terminate(home, state.pid, state.marker)
     replace(state, pid=None, ready=False).save(home)
-    return ServerError(
+    return DatabaseFailedError(
         f"Neo4j cannot open the store in {home.root}: {logs.cause(this_start)}. See {debug_log}. Free some disk "
         "space if it is full; if the store is damaged, run `etgraph db restore FILE --overwrite`."
     )
@@ -105,7 +112,7 @@ def _give_up_on_database(home: Home, state: State) -> ServerError:
 def _prepare_account(home: Home, reporter: Reporter) -> None:
     secret = password.read(home)
     if secret is None:
-        if password.has_accounts(home):
+        if databases.exists(home, databases.SYSTEM):
             reporter.warn(f"{home.password_file} was lost, so the server gets a new password.")
         secret = password.generate(home)
     if home.password_file.stat().st_mode & 0o077:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 
 from etgraph.errors import ServerError
+from etgraph.server import databases
 from etgraph.server.endpoint import DEFAULT_USERNAME
 from etgraph.server.files import write_atomically
 from etgraph.server.home import Home
@@ -34,24 +35,11 @@ def rejected(home: Home) -> ServerError:
     return ServerError(f"The private server rejects the password in {home.password_file}. {_REMEDY}")
 
 
-def has_accounts(home: Home) -> bool:
-    return (home.data / "databases" / "system").exists()
-
-
-def drop_accounts(home: Home) -> None:
-    """Delete the system database of a stopped server. It holds the accounts, and Neo4j rebuilds it when missing."""
-    import shutil
-
-    for folder in (home.data / "databases" / "system", home.data / "transactions" / "system"):
-        if folder.exists():
-            shutil.rmtree(folder)
-
-
 def generate(home: Home) -> str:
     """Replace the password of a stopped server, without ever running it unprotected. The graph is untouched."""
     # The file goes first and comes back last, so that after an interruption the next start does this again.
     home.password_file.unlink(missing_ok=True)
-    drop_accounts(home)
+    databases.drop(home, databases.SYSTEM)
     password = os.urandom(16).hex()
     write_atomically(home.password_file, password + "\n")
     return password

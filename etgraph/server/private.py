@@ -12,7 +12,7 @@ from pathlib import Path
 
 from etgraph.errors import ServerError, UsageError
 from etgraph.progress import Reporter
-from etgraph.server import password, process, sharing
+from etgraph.server import databases, password, process, sharing
 from etgraph.server.endpoint import DEFAULT_USERNAME, Endpoint
 from etgraph.server.files import exclusively, explaining
 from etgraph.server.home import DATABASE, Home
@@ -47,10 +47,8 @@ class PrivateServer:
         """Return once the database answers, having fetched and started the server if need be."""
         with explaining(self._home.root, "ETGRAPH_HOME"):
             state = self._running()
-            if state and state.ready:
-                answer = probe(state.bolt_port, password.require(self._home), query=False)
-                if answer is Answer.READY:
-                    return self._endpoint(state)
+            if state and state.ready and probe(state.bolt_port, password.require(self._home)) is Answer.READY:
+                return self._endpoint(state)
         with self._control(reporter):
             return self._endpoint(self._start(reporter))
 
@@ -181,7 +179,7 @@ class PrivateServer:
                 "`etgraph db backup`. The store is unchanged."
             ) from error
         self._stop()
-        password.drop_accounts(self._home)
+        databases.drop(self._home, databases.SYSTEM)
 
     def _running(self) -> State | None:
         state = State.load(self._home)
@@ -196,8 +194,13 @@ class PrivateServer:
     def _start(self, reporter: Reporter) -> State:
         from etgraph.server import archive, launch
 
-        if (state := self._running()) and (ready := launch.await_ready(self._home, state, reporter)):
-            return ready
+        if state := self._running():
+            try:
+                if ready := launch.await_ready(self._home, state, reporter):
+                    return ready
+            except launch.DatabaseFailedError:
+                # After a write error, such as a full disk, Neo4j refuses all work until it is restarted.
+                reporter.warn("Restarting the server, because its database had failed.")
         if self._stop():
             reporter.warn(f"Restarting the server, because its record in {self._home.root} was lost.")
         archive.settle(self._home)

@@ -15,6 +15,7 @@ _VERSION = b"\x00\x00\x00\x05"
 _HANDSHAKE = b"\x60\x60\xb0\x17" + _VERSION + bytes(12)
 _HELLO, _GOODBYE, _RUN, _SUCCESS = 0x01, 0x02, 0x10, 0x70
 _TIMEOUT_S = 30
+_FAILED_DATABASE = (b"DatabaseUnavailable", b"DatabaseNotFound", b"Neo.DatabaseError")
 
 
 class Answer(Enum):
@@ -24,8 +25,8 @@ class Answer(Enum):
     UNAVAILABLE = "cannot open its database"
 
 
-def probe(port: int, password: str, *, query: bool) -> Answer:
-    """Log in; with `query`, also run a statement, since the server listens even if its database failed."""
+def probe(port: int, password: str) -> Answer:
+    """Log in and run a statement, since the server listens even if its database failed."""
     login = {"user_agent": "etgraph", "scheme": "basic", "principal": DEFAULT_USERNAME, "credentials": password}
     try:
         with socket.socket() as connection, connection.makefile("rb") as replies:
@@ -36,15 +37,22 @@ def probe(port: int, password: str, *, query: bool) -> Answer:
                 return Answer.SILENT
             connection.sendall(_message(_HELLO, login))
             if failure := _failure(replies):
-                return Answer.WRONG_PASSWORD if b"ClientError.Security" in failure else Answer.UNAVAILABLE
-            if query:
-                connection.sendall(_message(_RUN, "MATCH (n) RETURN 1 LIMIT 1", {}, {"db": DATABASE}))
-                if _failure(replies):
-                    return Answer.UNAVAILABLE
+                return _diagnose(failure)
+            connection.sendall(_message(_RUN, "MATCH (n) RETURN 1 LIMIT 1", {}, {"db": DATABASE}))
+            if failure := _failure(replies):
+                return _diagnose(failure)
             connection.sendall(_message(_GOODBYE))
     except OSError:
         return Answer.SILENT
     return Answer.READY
+
+
+def _diagnose(failure: bytes) -> Answer:
+    if b"ClientError.Security" in failure:
+        return Answer.WRONG_PASSWORD
+    if any(code in failure for code in _FAILED_DATABASE):
+        return Answer.UNAVAILABLE
+    return Answer.SILENT  # Short of threads or memory: a busy server must not be taken for a broken one.
 
 
 def _pack(value: str | dict[str, str]) -> bytes:

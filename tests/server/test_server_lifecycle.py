@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ipaddress
 import os
+import resource
 import shutil
 import signal
 import subprocess
@@ -117,6 +118,17 @@ def test_a_killed_server_recovers_on_the_same_ports(shared: PrivateServer) -> No
     kill(shared)
     assert shared.start(Reporter()) == before
     assert ask(before, "MATCH (k:Killed) RETURN k.n") == [7]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="limits another process's file size")
+def test_a_database_that_could_not_write_is_restarted(shared: PrivateServer) -> None:
+    endpoint = shared.start(Reporter())
+    psutil.Process(shared.status().pid).rlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+    with pytest.raises(neo4j.exceptions.DatabaseError):
+        ask(endpoint, "UNWIND range(1, 30000) AS n CREATE (:Full {n: n})")
+    warnings = Warnings()
+    assert ask(shared.start(warnings), "CREATE (:Full {n: 0}) WITH 0 AS zero MATCH (f:Full) RETURN f.n") == [0]
+    assert "database had failed" in warnings.text
 
 
 def test_a_wrong_password_names_the_remedy_and_the_remedy_works(shared: PrivateServer) -> None:

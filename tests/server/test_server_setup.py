@@ -13,7 +13,7 @@ import pytest
 
 from etgraph.errors import ServerError, UsageError
 from etgraph.progress import Reporter
-from etgraph.server import PrivateServer, archive, java, memory, process, sharing
+from etgraph.server import PrivateServer, archive, class_data, databases, java, memory, process, sharing
 from etgraph.server.home import Home
 from etgraph.server.installation import install
 from etgraph.server.settings import configure
@@ -178,3 +178,28 @@ def test_a_restore_cut_off_between_its_renames_is_undone(home: Home) -> None:
     assert home.has_store()
     archive.settle(home)
     assert (home.data / "databases" / "neo4j").is_dir()
+
+
+@pytest.mark.parametrize(("log", "kept"), [("INFO  Starting...", False), ("INFO  Started.", True)])
+def test_only_a_half_created_database_is_dropped(home: Home, log: str, kept: bool) -> None:
+    (home.data / "databases" / "neo4j").mkdir(parents=True)
+    databases.begin_creation(home)
+    (home.data / "databases" / "system").mkdir()
+    home.log_file.write_text(log)
+    databases.begin_creation(home)
+    assert databases.exists(home, "system") == kept
+    assert databases.exists(home, "neo4j")
+
+
+def test_java_accepts_the_class_data_archive(home: Home, tmp_path: Path) -> None:
+    executable = str(java.find_java().executable)
+    classes = tmp_path / "classes" / "key.jsa"
+    (home.neo4j / "run" / "classes.txt").write_text(f"java/lang/Object id: 0\n@{'x' * 5000}\njava/lang/Str")
+    with subprocess.Popen([sys.executable, "-c", "input()", "marker"], stdin=subprocess.PIPE) as server:
+        replace(LEFT_RUNNING, pid=server.pid, marker="marker", java=executable).save(home)
+        builder = [sys.executable, "-m", class_data.__name__, str(home.root), str(classes), "0"]
+        subprocess.run(builder, env=java.java_environment(), check=True)
+        server.communicate(b"\n")
+    options = class_data.jvm_options(classes)
+    assert f"-XX:SharedArchiveFile={classes}" in options
+    assert subprocess.run([executable, "-Xshare:on", *options, "-version"]).returncode == 0
