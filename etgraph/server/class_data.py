@@ -1,4 +1,4 @@
-"""Halves the server's start-up with a class-data archive: its classes, already parsed and verified.
+"""Shortens the server's start-up with a class-data archive: its classes, already parsed and verified.
 
 Building the archive takes half a minute of one core, so nobody waits for it. The first server lists the classes it
 loads, and this module, run as a background process, builds the archive at the lowest priority. It ends with the server.
