@@ -1,0 +1,1 @@
+"""Files to model: discovery, unpacking, repair, and one reader per format."""

@@ -1,0 +1,313 @@
+"""Streams the records of a JSON trace: a header, one long array, and a trailer.
+
+A slice that ends at a guessed record boundary is decoded whole. Only a slice that holds complete records can parse,
+so a wrong guess costs time and never data. A slice that fails is taken record by record, with repair.
+"""
+
+from __future__ import annotations
+
+import codecs
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, TypeVar
+
+import msgspec
+
+from etgraph.errors import TraceError
+from etgraph.formats import bounds
+from etgraph.formats.limits import Limits
+from etgraph.formats.repair import RECORD_START, Beyond, Unfinished, mend
+from etgraph.formats.sources import Source
+from etgraph.model.text import loads
+
+T = TypeVar("T")
+
+SLICE_BYTES = 2**20
+_ARRAY_KEY = re.compile(rb'"(nodes|traceEvents)"\s*:\s*\[')
+_FIRST_KEY = re.compile(rb'\s*\{\s*("[^"]*")')
+_SEPARATORS = re.compile(rb"[\s,]*")
+_DECODE_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
+_SCANNER = json.JSONDecoder(parse_int=len, parse_float=len)
+
+
+class NotATrace(TraceError):
+    """The content is something else. In a folder, such a file is skipped."""
+
+    def __init__(self, name: str, reason: str) -> None:
+        super().__init__(
+            f"{name} is not a trace: {reason}. Give a PyTorch execution trace, a Kineto or Chrome timeline, "
+            "or a Chakra .et file."
+        )
+        self.brief = f"Skipped {name}: {reason}."
+
+
+def looks_like_json(head: bytes) -> bool:
+    text = head.decode(json.detect_encoding(head[:4]), "ignore").lstrip("\ufeff \t\r\n")
+    return text[:1] in ("{", "[", "")
+
+
+class Document:
+    def __init__(self, source: Source, limits: Limits, *, salvage: bool) -> None:
+        self.name = source.name
+        self.header: dict[str, Any] = {}
+        """The fields around the array. Those after it appear once the records have been read."""
+        self.warnings: list[str] = []
+        self.partial = False
+        self._source, self._limits, self._salvage = source, limits, salvage
+        encoding = json.detect_encoding(source.peek(4))
+        self._transcoder = None if encoding == "utf-8" else codecs.getincrementaldecoder(encoding)("replace")
+        self._buffer = b""
+        self._offset = 0
+        self._at_end = False
+        self._closed = False
+        self._kept = 0
+        self._repaired: list[int] = []
+        self._lost: list[int] = []
+        self._commas = 0
+        self._expect_comma = False
+        self.key = self._open_array()
+        """`nodes`, `traceEvents`, or empty for a bare array."""
+        self._fill(SLICE_BYTES)
+        first = _FIRST_KEY.match(self._buffer)
+        opening = rb"\{\s*" + re.escape(first[1]) if first else rb"\{"
+        self._boundary = re.compile(rb"\}\s*,\s*(?=" + (opening if self.key == "nodes" else rb"\{") + rb")")
+        self._restart = re.compile(RECORD_START.pattern + rb'|\{\s*"name"\s*:\s*"[^"]*"\s*,\s*"ph"')
+        if first and first[1] != b'"name"':
+            self._restart = re.compile(self._restart.pattern + rb"|" + opening)
+
+    @property
+    def preview(self) -> bytes:
+        """The start of the array, to tell a trace from other JSON."""
+        return self._buffer
+
+    def batches(self, record: type[T]) -> Iterator[list[T]]:
+        many = msgspec.json.Decoder(list[record])  # type: ignore[valid-type]
+        one = msgspec.json.Decoder(record)
+        while not self._closed:
+            self._fill(SLICE_BYTES)
+            bounds.check(self._buffer, self.name, self._limits)
+            before = self._offset
+            batch = self._whole_slice(many) or self._one_by_one(one)
+            self._kept += len(batch)
+            yield batch
+            if self._offset == before and not self._closed:
+                self._grow()
+        self._report()
+
+    def _open_array(self) -> str:
+        searched = 0
+        self._fill(SLICE_BYTES)
+        self._consume(len(self._buffer) - len(self._buffer.lstrip()))
+        if self._buffer.startswith(b"["):
+            self._consume(1)
+            return ""
+        while True:
+            for match in _ARRAY_KEY.finditer(self._buffer, searched):
+                bounds.check(self._buffer[: match.end()], self.name, self._limits)
+                header = self._fields(self._buffer[: match.end()] + b"]}")
+                if header is not None:
+                    self.header = header
+                    self._consume(match.end())
+                    return match[1].decode()
+            if self._at_end or len(self._buffer) > bounds.longest_record(self._limits):
+                raise self._no_array()
+            searched = max(0, len(self._buffer) - 64)
+            self._fill(2 * len(self._buffer) + 1)
+
+    def _no_array(self) -> TraceError:
+        head = self._buffer[:4096]
+        if not self._buffer.strip():
+            return TraceError(f"{self.name} is empty. Record the trace again, or remove the file.")
+        if re.search(rb'"schemaVersion"|"schema".*"start_ts"', head, re.DOTALL) and self._at_end:
+            try:
+                loads(self._buffer)
+            except (ValueError, RecursionError):
+                return TraceError(
+                    f"{self.name} stops or breaks within its first {len(self._buffer):,} bytes, before any record. "
+                    "Record the trace again."
+                )
+        if not self._at_end:
+            bounds.check(self._buffer, self.name, self._limits)
+        return NotATrace(self.name, 'it has no "traceEvents" or "nodes" array')
+
+    def _fields(self, text: bytes) -> dict[str, Any] | None:
+        """The object that `text` is, or None if it is not exactly one object."""
+        try:
+            value = loads(text)
+        except (ValueError, RecursionError):
+            try:
+                mended, end = mend(text, 0)
+                if text[end:].strip():
+                    return None
+                value = loads(mended)
+            except (Beyond, Unfinished, ValueError, RecursionError):
+                return None
+            self._repaired.append(self._offset)
+        return value if isinstance(value, dict) else None
+
+    def _whole_slice(self, decoder: msgspec.json.Decoder[list[T]]) -> list[T]:
+        if self._expect_comma:
+            comma = re.match(rb"\s*,", self._buffer)
+            if comma is None:
+                return []
+            self._consume(comma.end())
+            self._expect_comma = False
+        for tail in (2**13, len(self._buffer)):
+            if cuts := list(self._boundary.finditer(self._buffer, max(0, len(self._buffer) - tail))):
+                try:
+                    batch = decoder.decode(b"".join((b"[", memoryview(self._buffer)[: cuts[-1].start() + 1], b"]")))
+                except _DECODE_ERRORS:
+                    return []
+                self._consume(cuts[-1].end())
+                return batch
+        return []
+
+    def _one_by_one(self, decoder: msgspec.json.Decoder[T]) -> list[T]:
+        data, position = self._buffer, 0
+        batch: list[T] = []
+        text = data.decode("latin-1")
+        while True:
+            start = _SEPARATORS.match(data, position).end()  # type: ignore[union-attr]
+            if start == len(data):
+                if self._at_end:
+                    self._ends_early(start, between_records=True)
+                break
+            commas = data.count(b",", position, start)
+            if data[start : start + 1] == b"]":
+                self._commas += commas if self.key else 0
+                self._consume(start + 1)
+                self._read_trailer()
+                return batch
+            try:
+                record, position = self._record(decoder, data, text, start)
+                batch.append(record)
+                self._commas += commas != self._expect_comma
+                self._expect_comma = True
+            except Unfinished:
+                if self._at_end:
+                    self._ends_early(start, between_records=False)
+                break
+            except Beyond:
+                resumed = self._skip(data, start)
+                if resumed is None:
+                    break
+                position, self._expect_comma = resumed, False
+        self._consume(position)
+        return batch
+
+    def _record(self, decoder: msgspec.json.Decoder[T], data: bytes, text: str, start: int) -> tuple[T, int]:
+        if data[start : start + 1] != b"{":
+            raise Beyond
+        try:
+            # The scanner is given one record's worth: its errors count the lines of all the text before them.
+            following = self._restart.search(data, start + 1)
+            end = start + _SCANNER.raw_decode(text[start : following.start() if following else len(data)])[1]
+            return decoder.decode(data[start:end]), end
+        except (ValueError, *_DECODE_ERRORS):
+            mended, end = mend(data, start)
+        try:
+            record = decoder.decode(mended)
+        except _DECODE_ERRORS:
+            raise Beyond from None
+        self._repaired.append(self._offset + start)
+        return record, end
+
+    def _skip(self, data: bytes, start: int) -> int | None:
+        """Where reading resumes after a record beyond repair, or None if that needs more of the file."""
+        following = self._restart.search(data, start + 1)
+        if following is None and not self._at_end:
+            return None
+        end = following.start() if following else data.rfind(b"]", start + 1)
+        if end < 0:
+            self._ends_early(start, between_records=False)
+            return None
+        if _ARRAY_KEY.search(data, start, end) or b"\0" * 16 in data[start:end]:
+            raise self._interleaved(start)
+        self._lost.append(self._offset + start)
+        return end
+
+    def _read_trailer(self) -> None:
+        self._closed = True
+        while not self._at_end:
+            self._fill(2 * len(self._buffer) + SLICE_BYTES)
+        bounds.check(self._buffer, self.name, self._limits)
+        if not self.key:
+            if self._buffer.strip():
+                raise self._interleaved(0)
+            return
+        text = b'{"":0' + self._buffer
+        fields = self._fields(text)
+        if fields is not None:
+            self.header.update(fields)
+            return
+        try:
+            mend(text, 0)
+        except Unfinished:
+            self._ends_early(len(self._buffer), between_records=False)
+        except Beyond:
+            raise self._interleaved(0) from None
+        else:
+            raise self._interleaved(0)
+
+    def _ends_early(self, position: int, *, between_records: bool) -> None:
+        self._closed = True
+        if between_records and not self.key and not self._source.cut_short:
+            # The Chrome format allows a bare array to stay open.
+            return
+        size, offset = self._offset + len(self._buffer), self._offset + position
+        fact = f"{self.name} is truncated: it stops at byte {size:,}, and its last whole record ends by byte {offset:,}"
+        if not self._salvage:
+            raise TraceError(
+                f"{fact}. The process died or the file was copied before the recorder closed it "
+                "(an execution trace is closed by unregister_callback()). Pass --salvage to keep the whole records."
+            )
+        self.partial = True
+        self.warnings.append(f"{fact}. Kept the records before that; the run is marked partial.")
+
+    def _interleaved(self, position: int) -> TraceError:
+        return TraceError(
+            f"{self.name} holds parts of more than one trace, from byte {self._offset + position:,}. "
+            "Several processes probably wrote to the same path: record one file per rank."
+        )
+
+    def _report(self) -> None:
+        if self._lost and not self._kept:
+            raise TraceError(
+                f"{self.name} has no readable record; the first fault is at byte {self._lost[0]:,}. "
+                "Record the trace again."
+            )
+        if self._repaired:
+            self.warnings.append(
+                f"{self.name}: repaired {len(self._repaired):,} record(s) with unescaped text or a bare inf or nan, "
+                f"the first at byte {self._repaired[0]:,}."
+            )
+        if self._commas:
+            self.warnings.append(f"{self.name}: repaired {self._commas:,} stray or missing comma(s) between records.")
+        if self._lost:
+            self.partial = True
+            self.warnings.append(
+                f"{self.name}: lost {len(self._lost):,} incomplete or malformed record(s), the first at byte "
+                f"{self._lost[0]:,}. The run is marked partial."
+            )
+
+    def _grow(self) -> None:
+        if len(self._buffer) > bounds.longest_record(self._limits):
+            raise TraceError(
+                f"{self.name} has a record of more than {len(self._buffer):,} bytes at byte {self._offset:,}. "
+                "If it really is a trace, raise --max-string."
+            )
+        self._fill(2 * len(self._buffer) + 1)
+
+    def _fill(self, size: int) -> None:
+        while len(self._buffer) < size and not self._at_end:
+            wanted = size - len(self._buffer)
+            block = self._source.read(wanted)
+            self._at_end = len(block) < wanted
+            if self._transcoder:
+                block = self._transcoder.decode(block, self._at_end).encode("utf-8", "replace")
+            self._buffer += block
+
+    def _consume(self, size: int) -> None:
+        self._buffer = self._buffer[size:]
+        self._offset += size

@@ -1,0 +1,210 @@
+"""Reads PyTorch Execution Traces. The layout is told by the fields present, never by the schema's number."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+from msgspec import Raw, Struct
+
+from etgraph.errors import TraceError
+from etgraph.formats import comms
+from etgraph.formats.arguments import from_execution_trace
+from etgraph.formats.document import Document, NotATrace
+from etgraph.formats.repair import restore_path
+from etgraph.formats.values import int_column, joined
+from etgraph.model import names
+from etgraph.model.columns import NONE, Ints
+from etgraph.model.traces import Arguments, Comm, ExecutionTrace, ProcessGroup, Signature
+
+KNOWN_SCHEMAS = ((1, 0, 1), (1, 0, 2), (1, 0, 3), (1, 0, 4), (1, 1, 0), (1, 1, 1))
+
+_EMPTY = Raw(b"[]")
+_STRUCTURAL = re.compile(r"^\[pytorch\|profiler\|execution_\w+\|(process|thread)\]")
+_NUMBERS = {"rf_id": 0, "seq_id": NONE, "scope": 0, "tid": 0, "fw_tid": 0}
+
+Side = tuple[bytes, bytes, bytes]
+"""The JSON text of the types, shapes and strides of a node's inputs or outputs."""
+
+
+class _Side(Struct, frozen=True, gc=False):
+    values: Raw = _EMPTY
+    shapes: Raw = _EMPTY
+    types: Raw = _EMPTY
+    strides: Raw = _EMPTY
+
+
+class _Attr(Struct, gc=False):
+    name: str
+    value: Any = None
+
+
+class _Node(Struct, gc=False):
+    id: int
+    name: str
+    ctrl_deps: int | list[int] | None = None
+    inputs: _Side | list[Raw] = _Side()
+    outputs: _Side | list[Raw] = _Side()
+    attrs: list[_Attr] | None = None
+    # The flat layout of schema 1.0.1:
+    parent: int | None = None
+    rf_id: Any = 0
+    seq_id: Any = NONE
+    scope: Any = 0
+    tid: Any = 0
+    fw_tid: Any = 0
+    op_schema: Any = ""
+    input_shapes: Raw = _EMPTY
+    input_types: Raw = _EMPTY
+    output_shapes: Raw = _EMPTY
+    output_types: Raw = _EMPTY
+
+
+def schema_version(schema: str | None) -> tuple[int, int, int] | None:
+    match = re.match(r"(\d{1,9})\.(\d{1,9})\.(\d{1,9})", schema or "")
+    return (int(match[1]), int(match[2]), int(match[3])) if match else None
+
+
+def read_execution_trace(document: Document) -> ExecutionTrace:
+    if "schema" not in document.header and not re.search(rb'"(ctrl_deps|rf_id|input_shapes)"', document.preview):
+        raise NotATrace(document.name, 'its "nodes" are not those of an execution trace')
+    builder = Builder()
+    for batch in document.batches(_Node):
+        for node in batch:
+            if node.attrs is None:
+                attrs = {name: getattr(node, name) for name in (*_NUMBERS, "op_schema")}
+            else:
+                attrs = {attr.name: attr.value for attr in node.attrs}
+            parent = node.parent if node.ctrl_deps is None else node.ctrl_deps
+            builder.add(
+                node.id,
+                node.name,
+                (parent[0] if parent else None) if isinstance(parent, list) else parent,
+                attrs,
+                _side(node.inputs, node.input_types, node.input_shapes),
+                _side(node.outputs, node.output_types, node.output_shapes),
+            )
+        builder.flush()
+    trace = builder.finish(document.name, document.header)
+    trace.partial = document.partial
+    trace.warnings[:0] = document.warnings
+    return trace
+
+
+def _side(side: _Side | list[Raw], flat_types: Raw, flat_shapes: Raw) -> tuple[bytes, Side]:
+    if isinstance(side, list):
+        return b"[" + b",".join(side) + b"]", (bytes(flat_types), bytes(flat_shapes), b"")
+    return bytes(side.values), (bytes(side.types), bytes(side.shapes), bytes(side.strides))
+
+
+class Builder:
+    """Collects nodes into columns. Each distinct signature is parsed once."""
+
+    def __init__(self) -> None:
+        self._pending: list[tuple[Any, ...]] = []
+        self._columns: list[list[Ints]] = [[] for _ in range(2 + len(_NUMBERS))]
+        self._signature: list[Signature] = []
+        self._inputs: list[bytes] = []
+        self._outputs: list[bytes] = []
+        self._signatures: dict[tuple[Any, ...], Signature] = {}
+        self._arguments: dict[Side, Arguments] = {}
+        self._comms: dict[int, Comm] = {}
+        self._groups: list[ProcessGroup] = []
+        self._ranks: Counter[int] = Counter()
+
+    def add(
+        self,
+        node_id: int,
+        name: str,
+        parent: int | None,
+        attrs: dict[str, Any],
+        inputs: tuple[bytes, Side],
+        outputs: tuple[bytes, Side],
+    ) -> None:
+        get = attrs.get
+        key = (name, str(get("op_schema") or ""), str(get("kernel_file") or ""), inputs[1], outputs[1])
+        signature = self._signatures.get(key)
+        if signature is None:
+            signature = self._signatures[key] = Signature(
+                name=restore_path(name),
+                inputs=self._parsed(inputs[1]),
+                outputs=self._parsed(outputs[1]),
+                schema=key[1],
+                triton=get("kernel_backend") == "triton" or (not key[1] and names.is_triton(name)),
+                kernel_file=key[2],
+            )
+        if not signature.schema:
+            self._note_distributed(signature, inputs[0], attrs)
+        self._signature.append(signature)
+        self._inputs.append(inputs[0])
+        self._outputs.append(outputs[0])
+        self._pending.append(
+            (node_id, parent, get("rf_id", 0), get("seq_id", NONE), get("scope", 0), get("tid", 0), get("fw_tid", 0))
+        )
+
+    def flush(self) -> None:
+        defaults = (NONE, NONE, *_NUMBERS.values())
+        for column, values, default in zip(self._columns, zip(*self._pending, strict=True), defaults, strict=False):
+            column.append(int_column(list(values), default))
+        self._pending.clear()
+
+    def finish(self, file: str, header: dict[str, Any], self_ns: Ints | None = None) -> ExecutionTrace:
+        self.flush()
+        if not self._signature:
+            raise TraceError(f"{file} is an execution trace with no nodes. Record it again with the observer started.")
+        node_id, parent_id, rf_id, seq, scope, tid, fw_tid = (joined(parts) for parts in self._columns)
+        order = np.argsort(node_id, kind="stable")
+        rows, new_row = order.tolist(), np.argsort(order)
+        structural = {s for s in self._signatures.values() if _STRUCTURAL.match(s.name)}
+        signature = [self._signature[row] for row in rows]
+        schema = None if header.get("schema") is None else str(header["schema"])
+        trace = ExecutionTrace(
+            file=file,
+            schema=schema,
+            pid=comms.count(header.get("pid")),
+            rank=self._ranks.most_common(1)[0][0] if self._ranks else None,
+            world_size=self._groups[0].size if self._groups else None,
+            recorded_at=_local_time(header.get("time")),
+            process_groups=self._groups,
+            id=node_id[order],
+            parent_id=parent_id[order],
+            rf_id=rf_id[order],
+            seq=seq[order],
+            scope=scope[order],
+            tid=tid[order],
+            fw_tid=fw_tid[order],
+            structural=np.array([s in structural for s in signature], dtype=bool),
+            signature=signature,
+            inputs=[self._inputs[row] for row in rows],
+            outputs=[self._outputs[row] for row in rows],
+            comms={int(new_row[row]): comm for row, comm in self._comms.items()},
+            self_ns=None if self_ns is None else self_ns[order],
+        )
+        if schema_version(schema) not in KNOWN_SCHEMAS:
+            trace.warnings.append(
+                f"{file}: schema {schema or '(none)'} is unknown (1.0.1 to 1.1.1 are known); read by its fields."
+            )
+        return trace
+
+    def _parsed(self, side: Side) -> Arguments:
+        if side not in self._arguments:
+            self._arguments[side] = from_execution_trace(*side)
+        return self._arguments[side]
+
+    def _note_distributed(self, signature: Signature, inputs: bytes, attrs: dict[str, Any]) -> None:
+        if names.is_comm(signature.name):
+            self._comms[len(self._signature)], rank = comms.from_node(signature, inputs, attrs)
+            if rank is not None:
+                self._ranks[rank] += 1
+        elif signature.name == names.GROUP_INIT:
+            self._groups = comms.groups_from_init(inputs) or self._groups
+
+
+def _local_time(value: Any) -> datetime | None:
+    try:
+        return datetime.fromisoformat(str(value)).replace(tzinfo=None)
+    except ValueError:
+        return None

@@ -1,0 +1,226 @@
+"""From paths to streams of unpacked bytes. Containers are recognised by content, and nothing is written to disk."""
+
+from __future__ import annotations
+
+import bz2
+import io
+import lzma
+import os
+import tarfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import IO, Any, cast
+
+from isal import igzip, isal_zlib
+
+from etgraph.errors import TraceError
+from etgraph.formats.limits import Limits
+from etgraph.model.text import clean
+
+# A zip of tar.gz archives of gzipped traces has four layers.
+_MAX_LAYERS = 6
+# Enough unpacked bytes to judge a file's compression ratio, and so its final size.
+_SAMPLE_BYTES = 128 * 2**20
+_BLOCK = 2**18
+_DAMAGE: tuple[type[Exception], ...] = (
+    OSError,
+    zlib.error,
+    isal_zlib.error,
+    lzma.LZMAError,
+    tarfile.TarError,
+    zipfile.BadZipFile,
+)
+_DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
+    b"\x1f\x8b": lambda stream: igzip.GzipFile(fileobj=stream),  # type: ignore[no-untyped-call]
+    b"BZh": bz2.BZ2File,
+    b"\xfd7zXZ\x00": lzma.LZMAFile,
+}
+
+
+@dataclass(frozen=True)
+class File:
+    """A file on disk. `named` files were asked for by name, so they must hold a trace."""
+
+    path: Path
+    named: bool
+    size: int
+
+
+class Source:
+    """One stream of bytes, readable once."""
+
+    def __init__(self, name: str, stream: IO[bytes], *, member: bool, count: Callable[[int], None]) -> None:
+        self.name = name
+        self.member = member
+        self.cut_short = False
+        self._stream = stream
+        self._count = count
+        self._ahead = b""
+
+    def peek(self, size: int) -> bytes:
+        self._ahead = self.read(max(size, len(self._ahead)))
+        return self._ahead[:size]
+
+    def read(self, size: int = -1) -> bytes:
+        """`size` bytes, or fewer at the end. A compressed stream that stops early ends there, as `cut_short`."""
+        wanted = size if size >= 0 else 2**62
+        parts = [self._ahead[:wanted]]
+        self._ahead = self._ahead[wanted:]
+        wanted -= len(parts[0])
+        while wanted and (block := self._next_block(min(wanted, _BLOCK))):
+            self._count(len(block))
+            parts.append(block)
+            wanted -= len(block)
+        return b"".join(parts)
+
+    def _next_block(self, size: int) -> bytes:
+        try:
+            # read1 hands over what was unpacked before a fault; read would drop it.
+            return cast(bytes, getattr(self._stream, "read1", self._stream.read)(size))
+        except EOFError:
+            self.cut_short = True
+            return b""
+        except _DAMAGE as error:
+            raise _damaged(self.name, error) from error
+
+
+def find_files(paths: Sequence[Path]) -> list[File]:
+    """The files that the paths name or hold, each once. Hidden files inside folders are passed over."""
+    found: dict[Path, File] = {}
+    for path in paths:
+        try:
+            if not path.exists():
+                raise TraceError(f"{shown(path)} does not exist. Check the path.")
+            for file in _walk(path) if path.is_dir() else [path]:
+                found.setdefault(file.resolve(), File(file, file is path, file.stat().st_size))
+        except OSError as error:
+            raise _unreadable(Path(error.filename or path), error) from error
+    return list(found.values())
+
+
+def shown(path: Path) -> str:
+    return clean(str(path))
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    def fail(error: OSError) -> None:
+        raise error
+
+    for parent, folders, files in os.walk(folder, onerror=fail):
+        folders[:] = sorted(name for name in folders if not _hidden(name))
+        for name in sorted(files):
+            path = Path(parent, name)
+            if not _hidden(name) and (path.is_file() or not path.exists()):
+                yield path
+
+
+def _hidden(name: str) -> bool:
+    return name.startswith(".") or name == "__MACOSX"
+
+
+def open_sources(file: File, limits: Limits, advance: Callable[[int], None]) -> Iterator[Source]:
+    """Each stream inside a file. Read one before asking for the next. `advance` gets the bytes read from disk."""
+    name = shown(file.path)
+    try:
+        with file.path.open("rb") as stream:
+            yield from _Unpacker(file, stream, limits, advance).sources(name)
+    except OSError as error:
+        raise _unreadable(file.path, error) from error
+
+
+class _Unpacker:
+    def __init__(self, file: File, disk: IO[bytes], limits: Limits, advance: Callable[[int], None]) -> None:
+        self._file, self._disk, self._limits, self._advance = file, disk, limits, advance
+        self._unpacked: dict[int, int] = {}
+        self._position = 0
+
+    def sources(self, name: str) -> Iterator[Source]:
+        self._check_size(self._file.size)
+        yield from self._open(name, self._disk, layer=0, member=False)
+        self._advance(max(0, self._file.size - self._position))
+
+    def _open(self, name: str, stream: Any, *, layer: int, member: bool) -> Iterator[Source]:
+        if layer > _MAX_LAYERS:
+            raise TraceError(f"{name} is packed more than {_MAX_LAYERS} layers deep. Unpack it first.")
+        source = Source(name, stream, member=member, count=lambda size: self._count(layer, size))
+        head = source.peek(512)
+        decompress = next((opener for magic, opener in _DECOMPRESSORS.items() if head.startswith(magic)), None)
+        try:
+            if decompress:
+                yield from self._open(name, decompress(_Raw(source)), layer=layer + 1, member=member)
+            elif head[257:262] == b"ustar":
+                yield from self._tar(source, layer)
+            elif head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+                yield from self._zip(source, layer)
+            else:
+                yield source
+        except (*_DAMAGE, EOFError, NotImplementedError, RuntimeError, UnicodeDecodeError) as error:
+            raise _damaged(name, error) from error
+
+    def _tar(self, source: Source, layer: int) -> Iterator[Source]:
+        with tarfile.open(fileobj=cast("IO[bytes]", source), mode="r|") as archive:
+            for entry in archive:
+                if entry.isfile() and not _hidden_member(entry.name):
+                    self._check_size(entry.size)
+                    name = f"{source.name}/{clean(entry.name)}"
+                    yield from self._open(name, archive.extractfile(entry), layer=layer + 1, member=True)
+        if source.cut_short:
+            raise _damaged(source.name, EOFError("it stops early"))
+
+    def _zip(self, source: Source, layer: int) -> Iterator[Source]:
+        # A zip's index is at its end, so one inside another container has to be held in memory.
+        seekable = self._disk if layer == 0 and self._disk.seekable() else io.BytesIO(source.read())
+        with zipfile.ZipFile(seekable) as archive:
+            entries = [e for e in archive.infolist() if not e.is_dir() and not _hidden_member(e.filename)]
+            self._check_size(sum(entry.file_size for entry in entries))
+            for entry in entries:
+                with archive.open(entry) as stream:
+                    yield from self._open(f"{source.name}/{entry.filename}", stream, layer=layer + 1, member=True)
+
+    def _count(self, layer: int, size: int) -> None:
+        total = self._unpacked[layer] = self._unpacked.get(layer, 0) + size
+        self._check_size(total)
+        position = self._disk.tell() if self._disk.seekable() else 0
+        if position > self._position:
+            self._advance(position - self._position)
+            self._position = position
+        if total > _SAMPLE_BYTES and self._position:
+            # Halved, so that a file whose start packs better than its rest is not refused on a guess.
+            self._check_size(total * self._file.size // self._position // 2)
+
+    def _check_size(self, size: int) -> None:
+        if size > self._limits.max_bytes:
+            raise TraceError(
+                f"{shown(self._file.path)} unpacks to more than the limit of {self._limits.max_bytes:,} bytes. "
+                "If it really is a trace, raise the limit with --max-bytes."
+            )
+
+
+class _Raw(io.RawIOBase):
+    """A Source as the file object that decompressors expect."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._source.read(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
+
+
+def _hidden_member(name: str) -> bool:
+    return any(_hidden(part) for part in PurePosixPath(name).parts if part != "..")
+
+
+def _damaged(name: str, error: BaseException) -> TraceError:
+    return TraceError(f"{name} cannot be unpacked ({error}). Copy or download it again.")
+
+
+def _unreadable(path: Path, error: OSError) -> TraceError:
+    return TraceError(f"{shown(path)} cannot be read ({error.strerror or error}). Check the path and its permissions.")

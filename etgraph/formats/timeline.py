@@ -1,0 +1,334 @@
+"""Reads Kineto timelines of every era, and generic Chrome traces."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter, defaultdict
+from dataclasses import replace
+from datetime import datetime, timezone
+from typing import Any
+
+import numpy as np
+
+from etgraph.errors import TraceError
+from etgraph.formats import comms, spans
+from etgraph.formats.arguments import concrete_inputs, from_timeline
+from etgraph.formats.document import Document, NotATrace
+from etgraph.formats.repair import restore_path
+from etgraph.formats.timeline_events import DEVICE_KINDS, NO_ARGS, NOT_WORK, Args, Event, host_kind
+from etgraph.formats.values import int_column, joined, nanoseconds
+from etgraph.model import names
+from etgraph.model.columns import NONE, UNKNOWN, Ints
+from etgraph.model.kinds import KernelKind, OpKind
+from etgraph.model.text import integer
+from etgraph.model.traces import Arguments, Comm, DeviceEvents, HostEvents, MemoryEvents, SyncRecord, Thread, Timeline
+
+# A clock that reads earlier than 2001 counts from boot or from the recording's start, not from 1970.
+_EPOCH_NS = 10**18
+_MEMORY_DEVICES = {0: "cpu", 1: "cuda", 6: "hip", 12: "xpu", 13: "mps", 19: "mtia"}
+_MTIA_BOOKKEEPING = ("event_record", "event_wait")
+
+
+def read_timeline(document: Document) -> Timeline:
+    if not document.key and b'"ph"' not in document.preview:
+        raise NotATrace(document.name, "it is an array, but not of trace events")
+    reader = _Reader()
+    for batch in document.batches(Event):
+        reader.add(batch)
+    if not reader.events:
+        raise TraceError(f"{document.name} is a timeline with no events. Record it again with the profiler active.")
+    return reader.finish(document)
+
+
+class _Table:
+    """Rows of a start, a duration and some integers, turned into columns a batch at a time."""
+
+    def __init__(self, *defaults: int) -> None:
+        self.rows: list[tuple[Any, ...]] = []
+        self._defaults = defaults
+        self._parts: list[list[Ints]] = [[] for _ in range(2 + len(defaults))]
+
+    def flush(self) -> None:
+        if self.rows:
+            start, dur, *others = (list(column) for column in zip(*self.rows, strict=True))
+            columns = [nanoseconds(start), nanoseconds(dur), *map(int_column, others, self._defaults)]
+            for parts, column in zip(self._parts, columns, strict=True):
+                parts.append(column)
+            self.rows.clear()
+
+    def columns(self) -> list[Ints]:
+        return [joined(parts) for parts in self._parts]
+
+
+class _Reader:
+    def __init__(self) -> None:
+        self.events = 0
+        self._categories: Counter[str] = Counter()
+        self._kinds: dict[str | None, tuple[str, int | None]] = {}
+        self._names: dict[Any, str] = {}
+        self._threads: dict[tuple[Any, Any], int] = {}
+        self._thread_ids: dict[tuple[int | str | None, int | str], int] = {}
+        self._thread_names: dict[tuple[int | str | None, int | str], str] = {}
+        self._arguments: dict[tuple[bytes, bytes, bytes], Arguments] = {}
+        self._concrete: dict[bytes, str | None] = {b"": None}
+        self._host = _Table(0, 0, NONE, 0, NONE, NONE, 0)
+        self._host_names: list[str] = []
+        self._inputs: list[Arguments | None] = []
+        self._args: list[str | None] = []
+        self._host_comms: dict[int, Comm] = {}
+        self._begun: list[int] = []
+        self._ends = _Table(0, 0)
+        self._end_names: list[str | None] = []
+        self._device = _Table(0, 0, 0, NONE, NONE)
+        self._device_names: list[str] = []
+        self._details: list[dict[str, Any]] = []
+        self._device_comms: dict[int, Comm] = {}
+        self._syncs: list[SyncRecord] = []
+        self._memory = _Table(0, 0, UNKNOWN, UNKNOWN)
+        self._memory_devices: list[str] = []
+
+    def add(self, batch: list[Event]) -> None:
+        self.events += len(batch)
+        for event in batch:
+            phase = event.ph
+            if phase in ("s", "f"):
+                continue
+            args = event.args if type(event.args) is Args else NO_ARGS
+            if phase in ("X", "B"):
+                category, kind = self._kinds.get(event.cat) or self._new_category(event.cat)
+                if kind is not None:
+                    self._add_host(event, args, kind)
+                elif category in DEVICE_KINDS:
+                    self._add_device(event, args, category)
+                elif category == "cuda_sync":
+                    self._add_sync(event, args)
+            elif phase == "E":
+                self._ends.rows.append((event.ts, event.dur, self._thread(event), len(self._host_names)))
+                self._end_names.append(None if event.name is None else self._name(event.name))
+            elif event.name == "[memory]":
+                self._add_memory(event, args)
+            elif phase == "M" and event.name == "thread_name" and args.name is not None:
+                self._thread_names[_identity(event)] = str(args.name)
+        for table in (self._host, self._ends, self._device, self._memory):
+            table.flush()
+
+    def _new_category(self, text: str | None) -> tuple[str, int | None]:
+        category = (text or "").lower()
+        kind = host_kind(category)
+        if kind is not None or category in DEVICE_KINDS:
+            self._categories[category] += 1
+        elif category not in NOT_WORK and category != "cuda_sync":
+            kind = OpKind.OP
+        self._kinds[text] = (category, None if kind is None else int(kind))
+        return self._kinds[text]
+
+    def _name(self, value: Any) -> str:
+        name = self._names.get(value)
+        if name is None:
+            name = self._names[value] = restore_path("" if value is None else str(value))
+        return name
+
+    def _thread(self, event: Event) -> int:
+        thread = self._threads.get((event.pid, event.tid))
+        if thread is None:
+            thread = self._thread_ids.setdefault(_identity(event), len(self._thread_ids))
+            self._threads[event.pid, event.tid] = thread
+        return thread
+
+    def _add_host(self, event: Event, args: Args, kind: int) -> None:
+        name, row = self._name(event.name), len(self._host_names)
+        inputs = None
+        if dims := args.dims or args.old_dims:
+            key = (bytes(args.types), bytes(dims), bytes(args.strides))
+            inputs = self._arguments.get(key) or self._arguments.setdefault(key, from_timeline(*key))
+        concrete = bytes(args.concrete)
+        if concrete not in self._concrete:
+            self._concrete[concrete] = concrete_inputs(concrete)
+        if args.collective is not None:
+            self._host_comms[row] = args.comm()
+        if event.ph == "B":
+            self._begun.append(row)
+        self._host_names.append(name)
+        self._inputs.append(inputs)
+        self._args.append(self._concrete[concrete])
+        external = args.old_external_id if args.external_id == NONE else args.external_id
+        thread = self._thread(event)
+        self._host.rows.append(
+            (event.ts, event.dur, kind, thread, external, args.rf_id, args.correlation, args.seq, args.fw_tid)
+        )
+
+    def _add_device(self, event: Event, args: Args, category: str) -> None:
+        name, kind = self._name(event.name), DEVICE_KINDS[category]
+        if category == "mtia_ccp_events":
+            if name in _MTIA_BOOKKEEPING:
+                return
+            kind = KernelKind.COPY if name == "dma_request" else kind
+        if kind == KernelKind.COMPUTE and (args.collective is not None or names.is_collective_kernel(name)):
+            kind = KernelKind.COMM
+            self._device_comms[len(self._device_names)] = args.comm()
+        details = args.kernel_details()
+        if kind == KernelKind.COPY:
+            details["direction"] = _direction(name, args.direction)
+        self._device_names.append(name)
+        self._details.append(details)
+        external = args.old_external_id if args.external_id == NONE else args.external_id
+        device, stream = _place(event, args)
+        self._device.rows.append((event.ts, event.dur, int(kind), device, stream, external, args.correlation))
+
+    def _add_sync(self, event: Event, args: Args) -> None:
+        device, stream = _place(event, args)
+        self._syncs.append(
+            SyncRecord(
+                correlation=integer(args.correlation, NONE),
+                kind=str(args.sync_kind or event.name),
+                device=device,
+                stream=stream,
+                wait_on_stream=integer(args.wait_on_stream, NONE),
+                recorded_by=integer(args.recorded_by, NONE),
+            )
+        )
+
+    def _add_memory(self, event: Event, args: Args) -> None:
+        kind, index = integer(args.memory_type, 0), integer(args.memory_device, NONE)
+        device = _MEMORY_DEVICES.get(kind, f"type{kind}")
+        self._memory_devices.append(self._name(device if index < 0 else f"{device}:{index}"))
+        self._memory.rows.append(
+            (event.ts, b"0", self._thread(event), args.memory_bytes, args.allocated, args.reserved)
+        )
+
+    def finish(self, document: Document) -> Timeline:
+        header = document.header
+        base = integer(header.get("baseTimeNanoseconds"), 0)
+        start, dur, kind, thread, external, rf_id, correlation, seq, fw_tid = self._host.columns()
+        end_time, _, end_thread, end_position = self._ends.columns()
+        stray = spans.close_begun(
+            self._begun, self._host_names, thread, start, dur, (self._end_names, end_thread, end_time, end_position)
+        )
+        k_start, k_dur, k_kind, k_device, k_stream, k_external, k_correlation = self._device.columns()
+        settled = spans.settle(np.concatenate([start, k_start]), np.concatenate([dur, k_dur]), base)
+        split = len(start)
+        host = HostEvents(
+            name=self._host_names,
+            kind=kind,
+            thread=thread,
+            start=settled.start[:split],
+            end=settled.end[:split],
+            unfinished=settled.unfinished[:split],
+            external_id=external,
+            rf_id=rf_id,
+            correlation=correlation,
+            seq=seq,
+            fw_tid=fw_tid,
+            inputs=self._inputs,
+            args=self._args,
+            comms=self._host_comms,
+        )
+        self._classify(host)
+        device = DeviceEvents(
+            name=self._device_names,
+            kind=k_kind,
+            device=k_device,
+            stream=k_stream,
+            start=settled.start[split:],
+            end=settled.end[split:],
+            unfinished=settled.unfinished[split:],
+            external_id=k_external,
+            correlation=k_correlation,
+            details=self._details,
+            comms=self._device_comms,
+        )
+        time, _, memory_thread, size, allocated, reserved = self._memory.columns()
+        info = header.get("distributedInfo")
+        info = info if isinstance(info, dict) else {}
+        threads = [Thread(pid, tid, self._thread_names.get((pid, tid))) for pid, tid in self._thread_ids]
+        warnings = [f"{document.name}: {text}" for text in settled.warnings(self._host_names + self._device_names)]
+        if stray:
+            warnings.append(f"{document.name}: ignored {stray:,} end event(s) that close nothing.")
+        return Timeline(
+            file=document.name,
+            schema=None if header.get("schemaVersion") is None else str(header["schemaVersion"]),
+            pid=_busiest_pid(threads, thread),
+            rank=comms.count(info.get("rank")),
+            world_size=comms.count(info.get("world_size")),
+            recorded_at=datetime.fromtimestamp(settled.first / 1e9, timezone.utc)
+            if settled.first > _EPOCH_NS
+            else None,
+            process_groups=comms.process_groups(info.get("pg_config")),
+            partial=document.partial,
+            warnings=document.warnings + warnings,
+            generic=not self._categories and "schemaVersion" not in header,
+            host_name=None if header.get("host_name") is None else str(header["host_name"]),
+            device_names=_device_names(header.get("deviceProperties")),
+            threads=threads,
+            host=host,
+            device=device,
+            syncs=self._syncs,
+            memory=MemoryEvents(
+                time=np.where(time == UNKNOWN, UNKNOWN, time + settled.base),
+                thread=memory_thread,
+                device=self._memory_devices,
+                bytes=size,
+                allocated=allocated,
+                reserved=reserved,
+            ),
+            events=self.events,
+        )
+
+    def _classify(self, host: HostEvents) -> None:
+        """Find the annotations that older timelines file as operators, and describe the collectives."""
+        rows: dict[str, list[int]] = defaultdict(list)
+        for row, name in enumerate(host.name):
+            rows[name].append(row)
+        for name, named in rows.items():
+            first = named[0]
+            unmarked = "operator" in self._categories and "::" not in name and host.seq[first] == NONE
+            if host.kind[first] == OpKind.OP and (
+                names.is_framework_annotation(name)
+                or (unmarked and not names.is_backward(name) and not names.is_comm(name) and not name.endswith("_"))
+            ):
+                host.kind[named] = OpKind.ANNOTATION
+            if names.is_comm(name) or names.is_backend_call(name):
+                for row in named:
+                    comm, inputs = host.comms.get(row, Comm()), host.inputs[row]
+                    host.comms[row] = replace(
+                        comm,
+                        name=comm.name or names.collective_name(name),
+                        bytes=comms.tensor_bytes(inputs) if comm.bytes is None and inputs else comm.bytes,
+                    )
+
+
+def _identity(event: Event) -> tuple[int | str | None, int | str]:
+    """The process and thread, as numbers wherever their text is one."""
+
+    def number(value: int | float | str) -> int | str:
+        text = str(value)
+        return integer(text, 0) if re.fullmatch(r"-?[0-9]{1,20}", text) else text
+
+    return None if event.pid is None else number(event.pid), number(event.tid or 0)
+
+
+def _place(event: Event, args: Args) -> tuple[int, int]:
+    def number(recorded: Any, track: Any) -> int:
+        if type(recorded) is int or integer(recorded, UNKNOWN) != UNKNOWN:
+            return integer(recorded, 0)
+        digits = re.search(r"-?[0-9]{1,18}", str(track))
+        return int(digits[0]) if digits else 0
+
+    return number(args.device, event.pid), number(args.stream, event.tid)
+
+
+def _direction(name: str, stated: Any) -> str | None:
+    if match := re.search(r"([HDPA])to([HDPA])", name):
+        return match[0]
+    ends = re.findall("host|device", str(stated or name).lower())
+    return f"{ends[0][0].upper()}to{ends[1][0].upper()}" if len(ends) == 2 else None
+
+
+def _busiest_pid(threads: list[Thread], thread: Ints) -> int | None:
+    pid = threads[int(np.bincount(thread).argmax())].pid if len(thread) else None
+    return pid if isinstance(pid, int) else None
+
+
+def _device_names(properties: Any) -> dict[int, str]:
+    entries = properties if isinstance(properties, list) else []
+    return {integer(e.get("id"), 0): str(e["name"]) for e in entries if isinstance(e, dict) and "name" in e}

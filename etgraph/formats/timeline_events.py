@@ -1,0 +1,122 @@
+"""The events of a Kineto or Chrome timeline as they are decoded, and the categories that sort them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from msgspec import Raw, Struct, field
+
+from etgraph.formats import comms
+from etgraph.model.columns import NONE
+from etgraph.model.kinds import KernelKind, OpKind
+from etgraph.model.traces import Comm
+
+_ABSENT = Raw(b"")
+NO_TIME = Raw(b"null")
+
+HOST_KINDS = {
+    "cpu_op": OpKind.OP,
+    "operator": OpKind.OP,
+    "user_annotation": OpKind.ANNOTATION,
+    "python_function": OpKind.FRAME,
+    "runtime": OpKind.RUNTIME,
+}
+DEVICE_KINDS = {
+    "kernel": KernelKind.COMPUTE,
+    "gpu_op": KernelKind.COMPUTE,
+    "mtia_ccp_events": KernelKind.COMPUTE,
+    "gpu_memcpy": KernelKind.COPY,
+    "memcpy": KernelKind.COPY,
+    "gpu_memset": KernelKind.MEMSET,
+    "memset": KernelKind.MEMSET,
+}
+# These repeat other events or describe the profiler itself.
+NOT_WORK = {"trace", "gpu_user_annotation", "overhead", "cuda_event", "cuda_profiler_range", "collective_comm"}
+
+
+def host_kind(category: str) -> OpKind | None:
+    return OpKind.RUNTIME if category.endswith(("_runtime", "_driver")) else HOST_KINDS.get(category)
+
+
+class Args(Struct, gc=False):
+    external_id: Any = field(default=NONE, name="External id")
+    old_external_id: Any = field(default=NONE, name="external id")
+    rf_id: Any = field(default=0, name="Record function id")
+    seq: Any = field(default=NONE, name="Sequence number")
+    fw_tid: Any = field(default=0, name="Fwd thread id")
+    types: Raw = field(default=_ABSENT, name="Input type")
+    dims: Raw = field(default=_ABSENT, name="Input Dims")
+    old_dims: Raw = field(default=_ABSENT, name="Input dims")
+    strides: Raw = field(default=_ABSENT, name="Input Strides")
+    concrete: Raw = field(default=_ABSENT, name="Concrete Inputs")
+    correlation: Any = NONE
+    name: Any = None
+    device: Any = None
+    stream: Any = None
+    size: Any = None
+    moved: Any = field(default=None, name="bytes")
+    direction: Any = None
+    grid: Any = None
+    block: Any = None
+    registers: Any = field(default=None, name="registers per thread")
+    shared_memory: Any = field(default=None, name="shared memory")
+    blocks_per_sm: Any = field(default=None, name="blocks per SM")
+    sync_kind: Any = field(default=None, name="cuda_sync_kind")
+    wait_on_stream: Any = NONE
+    recorded_by: Any = field(default=NONE, name="wait_on_cuda_event_record_corr_id")
+    memory_bytes: Any = field(default=0, name="Bytes")
+    memory_type: Any = field(default=0, name="Device Type")
+    memory_device: Any = field(default=NONE, name="Device Id")
+    allocated: Any = field(default=None, name="Total Allocated")
+    reserved: Any = field(default=None, name="Total Reserved")
+    collective: Any = field(default=None, name="Collective name")
+    elements_in: Any = field(default=None, name="In msg nelems")
+    elements_out: Any = field(default=None, name="Out msg nelems")
+    dtype: Any = None
+    group: Any = field(default=None, name="Process Group Name")
+    group_size: Any = field(default=None, name="Group size")
+    group_ranks: Any = field(default=None, name="Process Group Ranks")
+    group_seq: Any = field(default=None, name="Seq")
+    source_rank: Any = field(default=None, name="Src Rank")
+    target_rank: Any = field(default=None, name="Dst Rank")
+
+    def comm(self) -> Comm:
+        name = comms.comm_name(self.collective)
+        elements = [n for n in (comms.count(self.elements_in), comms.count(self.elements_out)) if n is not None]
+        return Comm(
+            name=name,
+            group=None if self.group in (None, "") else str(self.group),
+            group_size=comms.count(self.group_size),
+            group_ranks=comms.rank_list(self.group_ranks),
+            seq=comms.count(self.group_seq),
+            bytes=comms.message_bytes(max(elements, default=None), self.dtype),
+            peer=comms.count({"send": self.target_rank, "recv": self.source_rank}.get(name or "")),
+        )
+
+    def kernel_details(self) -> dict[str, Any]:
+        def sizes(value: Any) -> list[int] | None:
+            return [comms.count(size) or 0 for size in value] if isinstance(value, list) else None
+
+        share = self.blocks_per_sm
+        return {
+            "bytes": comms.count(self.size if self.moved is None else self.moved),
+            "grid": sizes(self.grid),
+            "block": sizes(self.block),
+            "registers": comms.count(self.registers),
+            "shared_bytes": comms.count(self.shared_memory),
+            "blocks_per_sm": float(share) if isinstance(share, (int, float)) and abs(share) < 2**63 else None,
+        }
+
+
+NO_ARGS = Args()
+
+
+class Event(Struct, gc=False):
+    ph: str = ""
+    cat: str | None = None
+    name: str | int | float | None = None
+    pid: int | float | str | None = None
+    tid: int | float | str | None = None
+    ts: Raw = NO_TIME
+    dur: Raw = NO_TIME
+    args: Args | list[Any] | None = None

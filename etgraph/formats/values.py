@@ -1,0 +1,54 @@
+"""Columns from lists of decoded JSON values, whatever the file put there."""
+
+from __future__ import annotations
+
+from decimal import Decimal, DecimalException
+from typing import Any
+
+import numpy as np
+import orjson
+
+from etgraph.model.columns import NONE, UNKNOWN, Ints, ints
+from etgraph.model.text import integer
+
+# Below this many microseconds a double still tells nanoseconds apart.
+_EXACT_FRACTIONS = 2**43
+# About the year 2110. Larger times and durations come from overflow, and would overflow again when added.
+_LATEST_US = 2**52
+
+
+def int_column(values: list[Any], default: int = NONE) -> Ints:
+    if set(map(type, values)) <= {int}:
+        try:
+            return ints(values)
+        except OverflowError:
+            pass
+    return ints([integer(value, default) for value in values])
+
+
+def nanoseconds(raw: list[Any]) -> Ints:
+    """Exact nanoseconds from the JSON text of microseconds. What is no usable number becomes UNKNOWN."""
+    text = b",".join(raw)
+    try:
+        micros = np.array(orjson.loads(b"[" + text + b"]"))
+    except ValueError:
+        micros = np.array([None])
+    if micros.shape == (len(raw),) and micros.dtype.kind in "if":
+        bound = _LATEST_US if micros.dtype.kind == "i" else _EXACT_FRACTIONS
+        if np.all((micros < bound) & (micros > -bound)):
+            whole = np.floor(micros) if micros.dtype.kind == "f" else micros
+            result: Ints = whole.astype(np.int64) * 1000 + np.rint((micros - whole) * 1000).astype(np.int64)
+            return result
+    return ints([_exact(bytes(entry)) for entry in raw])
+
+
+def _exact(text: bytes) -> int:
+    try:
+        micros = Decimal(text.strip(b'"').decode())
+        return round(micros * 1000) if abs(micros) < _LATEST_US else UNKNOWN
+    except (DecimalException, ValueError):
+        return UNKNOWN
+
+
+def joined(parts: list[Ints]) -> Ints:
+    return np.concatenate(parts) if parts else ints()

@@ -1,0 +1,87 @@
+"""What PyTorch's naming conventions say about an event. Every such convention is listed here."""
+
+from __future__ import annotations
+
+import re
+
+STEP_MARKER = re.compile(r"^ProfilerStep#(\d+)$")
+COMM_RECORD = "record_param_comms"
+GROUP_INIT = "## process_group:init ##"
+MODULE_PREFIX = "nn.Module: "
+BACKWARD_WRAPPER = "autograd::engine::evaluate_function: "
+
+_LOADER = re.compile(r"^enumerate\(Data(Loader|Pipe)\)|DataLoader\w*\.__next__$|dataloader\.py\(\d+\): __next__$")
+_BACKWARD = re.compile(r"^autograd::engine::|^torch::autograd::|^\w+Backward\w*$")
+_FRAMEWORK_ANNOTATION = re.compile(r"^(ProfilerStep#|Optimizer\.|enumerate\(|(nccl|gloo|xccl|ucc|mpi):[^:]|## )")
+_BOOKKEEPING = ("autograd::", "torch::", "torch.", "profiler::")
+_QUALIFIED = re.compile(r"^\w+::[\w.:]+(\(\d+\))?$")
+_SOURCE_FRAME = re.compile(r"^(.+\.py)\((\d+)\): ")
+_LIBRARY_FILE = re.compile(r"(^|/)(torch/|contextlib\.py|threading\.py|runpy\.py|functools\.py|etgraph/)")
+_COLLECTIVE_KERNEL = re.compile(r"^(void )?(nccl|rccl|msccl|xccl|oneccl)", re.IGNORECASE)
+_COLLECTIVES = {
+    "allreduce": "all_reduce",
+    "allgather": "all_gather",
+    "reducescatter": "reduce_scatter",
+    "alltoall": "all_to_all",
+    "broadcast": "broadcast",
+    "barrier": "barrier",
+    "sendrecv": "send_recv",
+    "send": "send",
+    "recv": "recv",
+    "gather": "gather",
+    "scatter": "scatter",
+    "reduce": "reduce",
+}
+
+
+def is_loader(name: str) -> bool:
+    return _LOADER.search(name) is not None
+
+
+def is_backward(name: str) -> bool:
+    return _BACKWARD.match(name) is not None
+
+
+def is_framework_annotation(name: str) -> bool:
+    """An annotation that PyTorch makes itself. Older timelines file these among the operators."""
+    return _FRAMEWORK_ANNOTATION.match(name) is not None
+
+
+def is_triton(name: str) -> bool:
+    return name.startswith("triton_")
+
+
+def is_operator(name: str) -> bool:
+    """Whether a host op with no execution-trace node is an operator, judged by its name alone."""
+    return is_triton(name) or (_QUALIFIED.match(name) is not None and not name.startswith(_BOOKKEEPING))
+
+
+def is_gloo(name: str) -> bool:
+    return name.startswith("gloo:") and not name.startswith("gloo::")
+
+
+def is_backend_call(name: str) -> bool:
+    """The annotation that a process group puts around one collective, such as `nccl:all_reduce`."""
+    return name.startswith(("nccl:", "gloo:", "xccl:", "ucc:", "mpi:")) and "::" not in name
+
+
+def is_comm(name: str) -> bool:
+    return name == COMM_RECORD or is_gloo(name)
+
+
+def is_collective_kernel(name: str) -> bool:
+    return _COLLECTIVE_KERNEL.match(name) is not None
+
+
+def collective_name(text: str) -> str | None:
+    """One spelling for `allreduce`, `nccl:all_reduce`, `c10d::allreduce_` and `ncclKernel_AllReduce_RING`."""
+    letters = re.sub("[^a-z]", "", text.partition("(")[0].lower())
+    return next((name for part, name in _COLLECTIVES.items() if part in letters), None)
+
+
+def user_source(frame: str) -> str | None:
+    """`file:line` of a Python frame outside PyTorch and its helpers."""
+    match = _SOURCE_FRAME.match(frame)
+    if match is None or _LIBRARY_FILE.search(match[1]):
+        return None
+    return f"{match[1]}:{match[2]}"

@@ -1,0 +1,205 @@
+"""One rank, once its files are joined."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from etgraph.model.columns import NONE, UNKNOWN, Bools, Ints, groups, ints
+from etgraph.model.kinds import WaitKind
+from etgraph.model.traces import Arguments, Comm, MemoryEvents, ProcessGroup, Signature, SyncRecord, Thread
+
+
+@dataclass(kw_only=True)
+class Ops:
+    """Host events. A parent precedes its children. Timed ops come first: thread by thread, each tree in preorder."""
+
+    name: list[str]
+    kind: Ints
+    thread: Ints
+    parent: Ints
+    depth: Ints
+    start: Ints
+    end: Ints
+    operator: Bools
+    """Operators with no operator above them."""
+
+    def __len__(self) -> int:
+        return len(self.name)
+
+    def timed(self) -> Ops:
+        count = int(np.count_nonzero(self.start != UNKNOWN))
+        return Ops(**{name: column[:count] for name, column in vars(self).items()})
+
+    def named(self, test: Callable[[str], object]) -> Bools:
+        """Which ops have a name that passes `test`, which is called once per distinct name."""
+        passing = {name for name in set(self.name) if test(name)}
+        if not passing:
+            return np.zeros(len(self), dtype=bool)
+        return np.array([name in passing for name in self.name], dtype=bool)
+
+    def nearest(self, marked: Bools) -> Ints:
+        """For each op, the innermost marked op among itself and its ancestors, or NONE."""
+        # Pointer jumping: each round doubles how far up the tree an op has looked.
+        found = np.append(np.where(marked, np.arange(len(self)), self.parent), NONE)
+        while not np.array_equal(further := found[found], found):
+            found = further
+        result: Ints = found[:-1]
+        return result
+
+    def outermost(self, marked: Bools) -> Bools:
+        result: Bools = marked & (np.append(self.nearest(marked), NONE)[self.parent] == NONE)
+        return result
+
+    def inclusive(self, amounts: Ints) -> Ints:
+        """Each op's amount plus those of all ops below it."""
+        totals = np.append(amounts, 0)
+        for _, rows in sorted(groups(self.depth).items(), key=lambda level: -level[0]):
+            np.add.at(totals, self.parent[rows], totals[rows])
+        return totals[:-1]
+
+
+@dataclass(kw_only=True)
+class Kernels:
+    """Device activity. Timed kernels come first, ordered by device, stream and start."""
+
+    name: list[str]
+    kind: Ints
+    device: Ints
+    stream: Ints
+    start: Ints
+    end: Ints
+    launch: Ints
+
+    def __len__(self) -> int:
+        return len(self.name)
+
+    def timed(self, timed_ops: int) -> Kernels:
+        count = int(np.count_nonzero(self.start != UNKNOWN))
+        kernels = Kernels(**{name: column[:count] for name, column in vars(self).items()})
+        kernels.launch = np.where(kernels.launch < timed_ops, kernels.launch, NONE)
+        return kernels
+
+    def streams(self) -> dict[tuple[int, int], slice]:
+        """The rows of each (device, stream). For timed kernels only."""
+        changes = np.flatnonzero((np.diff(self.device) != 0) | (np.diff(self.stream) != 0)) + 1
+        edges = [0, *changes.tolist(), len(self)] if len(self) else []
+        return {(int(self.device[a]), int(self.stream[a])): slice(a, b) for a, b in pairwise(edges)}
+
+
+class Wait(NamedTuple):
+    """One moment waits for another. Nodes are numbered ops first, then kernels, counting timed ones only."""
+
+    waiter: int
+    at_end: bool
+    target: int
+    for_end: bool
+    kind: WaitKind
+    inferred: bool
+
+
+class Value(NamedTuple):
+    """One version of a tensor's contents."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...] | None
+    offset: int
+    device: str
+    bytes: int
+    buffer: int
+    number: bool = False
+
+
+class Access(NamedTuple):
+    """An op's read or write. `shape`, `strides` and `offset` are set where its view differs from the value."""
+
+    op: int
+    value: int
+    arg: int | None
+    item: int | None = None
+    in_place: bool | None = None
+    shape: tuple[int, ...] | None = None
+    strides: tuple[int, ...] | None = None
+    offset: int | None = None
+
+
+@dataclass
+class DataFlow:
+    values: list[Value] = field(default_factory=list)
+    dropped: set[int] = field(default_factory=set)
+    """Values known to be gone before the trace ends: overwritten, or their storage allocated again."""
+    reads: list[Access] = field(default_factory=list)
+    writes: list[Access] = field(default_factory=list)
+    feeds: list[tuple[int, int]] = field(default_factory=list)
+    """(writer, reader), in the readers' program order."""
+
+
+@dataclass
+class Link:
+    """How an execution trace was joined to a timeline. `event` holds each node's host event, or NONE."""
+
+    method: str
+    event: Ints = field(default_factory=ints)
+    linked: int = 0
+    linkable: int = 0
+    shape_mismatches: int = 0
+    same_recording: bool = False
+
+    @property
+    def share(self) -> float:
+        return self.linked / self.linkable if self.linkable else 1.0
+
+
+@dataclass(kw_only=True)
+class OpDetails:
+    """What the graph stores about ops beyond their place in time."""
+
+    et_id: Ints
+    signature: list[Signature | None]
+    inputs: list[Arguments | None]
+    args: list[str | None]
+    correlation: Ints
+    unfinished: Bools
+    placeholder: Bools
+    recorded_self_ns: Ints
+    comms: dict[int, Comm]
+    forward: Ints
+    backward: Bools
+
+
+@dataclass(kw_only=True)
+class KernelDetails:
+    dur_ns: Ints
+    correlation: Ints
+    unfinished: Bools
+    properties: list[dict[str, Any]]
+    comms: dict[int, Comm]
+
+
+@dataclass(kw_only=True)
+class Rank:
+    number: int
+    files: list[str]
+    threads: list[Thread]
+    ops: Ops
+    op_details: OpDetails
+    kernels: Kernels
+    kernel_details: KernelDetails
+    flow: DataFlow
+    syncs: list[SyncRecord]
+    memory: MemoryEvents | None
+    link: Link | None
+    has_timeline: bool
+    et_nodes: int | None
+    et_schema: str | None
+    world_size: int | None
+    host_name: str | None
+    device_names: dict[int, str]
+    process_groups: list[ProcessGroup]
+    partial: bool
+    warnings: list[str]

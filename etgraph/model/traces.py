@@ -1,0 +1,186 @@
+"""What one trace file holds, once read."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from etgraph.model.columns import Bools, Ints
+
+
+class Slot(NamedTuple):
+    """Where one tensor sits among an op's inputs or outputs. `path[0]` is the argument's position."""
+
+    path: tuple[int, ...]
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Arguments:
+    """The types and shapes of an op's inputs or outputs. Calls that agree on them share one object."""
+
+    shapes: str | None = None
+    dtypes: str | None = None
+    strides: str | None = None
+    slots: tuple[Slot, ...] = ()
+    types: tuple[str, ...] = ()
+    shape_count: int = 0
+    shape_key: tuple[tuple[int, ...], ...] | None = None
+    """The shapes that both kinds of file record alike: those of plain tensors with dimensions."""
+
+
+@dataclass(frozen=True, eq=False)
+class Signature:
+    """All that repeats between calls of an operator."""
+
+    name: str
+    inputs: Arguments
+    outputs: Arguments
+    schema: str = ""
+    triton: bool = False
+    kernel_file: str = ""
+
+
+@dataclass(frozen=True)
+class Comm:
+    """One rank's description of a collective. Any part may be missing."""
+
+    name: str | None = None
+    group: str | None = None
+    group_size: int | None = None
+    group_ranks: tuple[int, ...] | None = None
+    seq: int | None = None
+    bytes: int | None = None
+    peer: int | None = None
+
+
+class ProcessGroup(NamedTuple):
+    name: str
+    description: str | None
+    backend: str | None
+    size: int | None
+    ranks: tuple[int, ...]
+
+
+@dataclass(kw_only=True)
+class TraceFile:
+    file: str
+    schema: str | None = None
+    pid: int | None = None
+    rank: int | None = None
+    world_size: int | None = None
+    recorded_at: datetime | None = None
+    process_groups: list[ProcessGroup] = field(default_factory=list)
+    partial: bool = False
+    warnings: list[str] = field(default_factory=list)
+
+
+class DeviceNode(NamedTuple):
+    """Device work in a Chakra file, which has a duration but no start."""
+
+    name: str
+    parent_id: int
+    dur_ns: int
+    stream: int | None
+    comm: Comm | None
+
+
+@dataclass(kw_only=True)
+class ExecutionTrace(TraceFile):
+    """Nodes in order of id, which is the order in which they were entered."""
+
+    chakra: bool = False
+    id: Ints
+    parent_id: Ints
+    rf_id: Ints
+    seq: Ints
+    scope: Ints
+    tid: Ints
+    fw_tid: Ints
+    structural: Bools
+    """The root and the thread nodes, which are not ops."""
+    signature: list[Signature]
+    inputs: list[bytes]
+    outputs: list[bytes]
+    comms: dict[int, Comm]
+    self_ns: Ints | None = None
+    device_nodes: list[DeviceNode] = field(default_factory=list)
+
+
+@dataclass(kw_only=True)
+class HostEvents:
+    name: list[str]
+    kind: Ints
+    thread: Ints
+    start: Ints
+    end: Ints
+    unfinished: Bools
+    external_id: Ints
+    rf_id: Ints
+    correlation: Ints
+    seq: Ints
+    fw_tid: Ints
+    inputs: list[Arguments | None]
+    args: list[str | None]
+    comms: dict[int, Comm]
+
+
+@dataclass(kw_only=True)
+class DeviceEvents:
+    name: list[str]
+    kind: Ints
+    device: Ints
+    stream: Ints
+    start: Ints
+    end: Ints
+    unfinished: Bools
+    external_id: Ints
+    correlation: Ints
+    details: list[dict[str, Any]]
+    """Kernel properties that pass to the graph unchanged: bytes, grid, block and the like."""
+    comms: dict[int, Comm]
+
+
+class SyncRecord(NamedTuple):
+    """A `cuda_sync` record: what the runtime call with this correlation id waited for."""
+
+    correlation: int
+    kind: str
+    device: int
+    stream: int
+    wait_on_stream: int
+    recorded_by: int
+
+
+@dataclass(kw_only=True)
+class MemoryEvents:
+    time: Ints
+    thread: Ints
+    device: list[str]
+    bytes: Ints
+    allocated: Ints
+    reserved: Ints
+
+
+class Thread(NamedTuple):
+    pid: int | str | None
+    tid: int | str
+    name: str | None
+
+
+@dataclass(kw_only=True)
+class Timeline(TraceFile):
+    """Events in file order. Times are nanoseconds on the recording host's clock, or UNKNOWN."""
+
+    generic: bool
+    host_name: str | None
+    device_names: dict[int, str]
+    threads: list[Thread]
+    host: HostEvents
+    device: DeviceEvents
+    syncs: list[SyncRecord]
+    memory: MemoryEvents
+    events: int
