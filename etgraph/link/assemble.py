@@ -1,0 +1,139 @@
+"""Builds one rank from its files."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from etgraph.link import dataflow
+from etgraph.link.correlate import check_pair, correlate
+from etgraph.link.launches import describe_collectives, find_launches
+from etgraph.link.merge import Merged, merge
+from etgraph.link.pairing import Pair
+from etgraph.model import names
+from etgraph.model.columns import NONE, UNKNOWN, Ints, filled, ints, take, where
+from etgraph.model.kinds import KernelKind
+from etgraph.model.rank import DataFlow, KernelDetails, Kernels, Link, Rank
+from etgraph.model.traces import DeviceEvents, DeviceNode, ExecutionTrace, Timeline
+
+
+def assemble(pair: Pair) -> Rank:
+    trace, timeline = pair.trace, pair.timeline
+    files = [file for file in (timeline, trace) if file is not None]
+    warnings = [warning for file in files for warning in file.warnings]
+    link = None
+    if trace and timeline:
+        link = correlate(trace, timeline)
+        check_pair(link, trace, timeline)
+        warnings += _link_warnings(pair, link, trace, timeline)
+    merged = merge(trace, timeline, link.event if link else filled(len(trace.id) if trace else 0, NONE))
+    if timeline:
+        launch, ambiguous = find_launches(timeline.host, timeline.device)
+        events, launch = timeline.device, take(merged.op_of_event, launch)
+        dur_ns = np.where(events.start == UNKNOWN, UNKNOWN, events.end - events.start)
+        if ambiguous:
+            warnings.append(
+                f"{timeline.file}: {ambiguous:,} kernel(s) have a correlation id that several calls share. "
+                "They are stored without a launch."
+            )
+    else:
+        assert trace is not None
+        events, launch, dur_ns = _from_device_nodes(trace, merged)
+    kernels, kernel_details = _in_stream_order(events, launch, dur_ns)
+    kernel_details.comms = describe_collectives(merged.ops, merged.details.comms, kernels, kernel_details.comms)
+    return Rank(
+        number=pair.rank,
+        files=[file.file for file in files],
+        threads=merged.threads,
+        ops=merged.ops,
+        op_details=merged.details,
+        kernels=kernels,
+        kernel_details=kernel_details,
+        flow=dataflow.trace_flow(trace, _operator_calls(trace, merged)) if trace else DataFlow(),
+        syncs=timeline.syncs if timeline else [],
+        memory=timeline.memory if timeline else None,
+        link=link,
+        has_timeline=timeline is not None,
+        et_nodes=len(trace.id) + len(trace.device_nodes) if trace else None,
+        et_schema=trace.schema if trace else None,
+        world_size=next((file.world_size for file in files if file.world_size), None),
+        host_name=timeline.host_name if timeline else None,
+        device_names=timeline.device_names if timeline else {},
+        process_groups=next((file.process_groups for file in files if file.process_groups), []),
+        partial=any(file.partial for file in files),
+        warnings=warnings + merged.warnings,
+    )
+
+
+def _link_warnings(pair: Pair, link: Link, trace: ExecutionTrace, timeline: Timeline) -> Iterator[str]:
+    if pair.warning:
+        yield pair.warning
+    if link.shape_mismatches:
+        yield (
+            f"{trace.file}: {link.shape_mismatches:,} linked op(s) have other shapes in {timeline.file}. "
+            "Those ops keep the timeline's shapes; their tensors keep the execution trace's."
+        )
+
+
+def _operator_calls(trace: ExecutionTrace, merged: Merged) -> Iterator[tuple[int, int, list[int] | None]]:
+    ops = merged.ops
+    nodes = where(merged.op_of_node != NONE)
+    op = merged.op_of_node[nodes]
+    owner = ops.nearest(ops.outermost(merged.node_operator))[op]
+    below: dict[int, list[int]] = {}
+    nested = (owner != NONE) & (owner != op)
+    for above, node in zip(owner[nested].tolist(), nodes[nested].tolist(), strict=True):
+        below.setdefault(above, []).append(node)
+    # A compiled region's inputs tell a Triton kernel's inputs from its outputs.
+    compiled = any(signature.triton for signature in set(trace.signature))
+    shown = (owner == op) | ((owner == NONE) & compiled)
+    for row, node, above in zip(op[shown].tolist(), nodes[shown].tolist(), owner[shown].tolist(), strict=True):
+        yield row, node, None if above == NONE else below.get(row, [])
+
+
+def _in_stream_order(events: DeviceEvents, launch: Ints, dur_ns: Ints) -> tuple[Kernels, KernelDetails]:
+    order = np.lexsort((events.correlation, events.start, events.stream, events.device, events.start == UNKNOWN))
+    rows, new_row = order.tolist(), np.argsort(order)
+    kernels = Kernels(
+        name=[events.name[row] for row in rows],
+        kind=events.kind[order],
+        device=events.device[order],
+        stream=events.stream[order],
+        start=events.start[order],
+        end=events.end[order],
+        launch=launch[order],
+    )
+    return kernels, KernelDetails(
+        dur_ns=dur_ns[order],
+        correlation=events.correlation[order],
+        unfinished=events.unfinished[order],
+        properties=[events.details[row] for row in rows],
+        comms={int(new_row[row]): comm for row, comm in events.comms.items()},
+    )
+
+
+def _from_device_nodes(trace: ExecutionTrace, merged: Merged) -> tuple[DeviceEvents, Ints, Ints]:
+    nodes = trace.device_nodes
+    op_of_id = dict(zip(trace.id.tolist(), merged.op_of_node.tolist(), strict=True)) if nodes else {}
+    unknown = filled(len(nodes), UNKNOWN)
+    events = DeviceEvents(
+        name=[node.name for node in nodes],
+        kind=ints([_kind(node) for node in nodes]),
+        device=unknown,
+        stream=ints([UNKNOWN if node.stream is None else node.stream for node in nodes]),
+        start=unknown,
+        end=unknown,
+        unfinished=np.zeros(len(nodes), dtype=bool),
+        external_id=filled(len(nodes), NONE),
+        correlation=filled(len(nodes), NONE),
+        details=[{} for _ in nodes],
+        comms={row: node.comm for row, node in enumerate(nodes) if node.comm},
+    )
+    return events, ints([op_of_id.get(node.parent_id, NONE) for node in nodes]), ints([node.dur_ns for node in nodes])
+
+
+def _kind(node: DeviceNode) -> KernelKind:
+    if node.comm or names.is_collective_kernel(node.name):
+        return KernelKind.COMM
+    return {"Memcpy": KernelKind.COPY, "Memset": KernelKind.MEMSET}.get(node.name[:6], KernelKind.COMPUTE)

@@ -1,0 +1,240 @@
+"""Joins each node of an execution trace to its event in a timeline: by ids where they agree, else by alignment."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from datetime import timedelta
+
+import numpy as np
+
+from etgraph.errors import TraceError
+from etgraph.link import sequences
+from etgraph.link.sequences import Matches
+from etgraph.model.columns import NONE, Ints, encode, filled, groups, ints, take, where
+from etgraph.model.kinds import OpKind
+from etgraph.model.rank import Link
+from etgraph.model.traces import Arguments, ExecutionTrace, Timeline
+
+MIN_SHARE = 0.9
+"""Below this linked share, two files are not a pair."""
+
+BY_RECORD_ID, BY_EXTERNAL_ID, BY_ALIGNMENT = "record_function_id", "external_id", "alignment"
+# Ids that link this share leave alignment nothing to gain.
+_CONVINCING = 0.995
+_PLACES_TRIED = 3
+
+
+@dataclass
+class _Calls:
+    """The linkable ops of one file, in order of entry. `row` is their place in the file's columns."""
+
+    row: Ints
+    thread: Ints
+    name: Ints
+    shape: Ints
+    seq: Ints
+
+    def part(self, rows: Ints) -> _Calls:
+        return _Calls(*(column[rows] for column in vars(self).values()))
+
+
+def correlate(trace: ExecutionTrace, timeline: Timeline) -> Link:
+    """The best link that the evidence supports, however poor. See `check_pair`."""
+    nodes, events = _calls(trace, timeline)
+    host = timeline.host
+    same_process = trace.pid is not None and trace.pid == timeline.pid
+    method, partner = BY_ALIGNMENT, filled(len(nodes.row), NONE)
+    for name, ids in ((BY_RECORD_ID, host.rf_id), (BY_EXTERNAL_ID, host.external_id)):
+        found = _by_id(nodes, trace.rf_id[nodes.row], events, ids[events.row])
+        # One process repeats its names every iteration, but never its sequence numbers.
+        plausible = name == BY_RECORD_ID or not same_process or not _differing(nodes.seq, events.seq, found)
+        if plausible and _linked(found) > _linked(partner):
+            method, partner = name, found
+    if _linked(partner) < _CONVINCING * len(partner):
+        found = _by_alignment(nodes, events)
+        if _linked(found) > _linked(partner):
+            method, partner = BY_ALIGNMENT, found
+    event = filled(len(trace.id), NONE)
+    event[nodes.row] = take(events.row, partner)
+    return Link(
+        method=method,
+        event=event,
+        linked=_linked(partner),
+        linkable=len(partner),
+        shape_mismatches=_differing(nodes.shape, events.shape, partner),
+        same_recording=same_process
+        and (method == BY_RECORD_ID or not np.any(host.rf_id > 0))
+        and _differing(nodes.seq, events.seq, partner) <= (1 - _CONVINCING) * len(partner)
+        and _same_day(trace, timeline),
+    )
+
+
+def check_pair(link: Link, trace: ExecutionTrace, timeline: Timeline) -> None:
+    if link.share < MIN_SHARE:
+        raise TraceError(
+            f"{trace.file} and {timeline.file} are not a pair: only {link.linked:,} of {link.linkable:,} ops "
+            f"({link.share:.1%}) link, and a pair needs {MIN_SHARE:.0%}. Ingest them separately, as two runs: "
+            "`etgraph ingest FILE --run NAME` for each."
+        )
+
+
+def _calls(trace: ExecutionTrace, timeline: Timeline) -> tuple[_Calls, _Calls]:
+    host = timeline.host
+    spelled: dict[str, int] = {}
+    name_code = {
+        name: spelled.setdefault(_as_kineto_writes(name), len(spelled))
+        for name in {*host.name, *(signature.name for signature in set(trace.signature))}
+    }
+    shapes: dict[object, int] = {}
+    shape_code: dict[Arguments | None, int] = {
+        inputs: NONE if inputs is None or inputs.shape_key is None else shapes.setdefault(inputs.shape_key, len(shapes))
+        for inputs in {*host.inputs, *(signature.inputs for signature in set(trace.signature))}
+    }
+    nodes = _Calls(
+        np.arange(len(trace.id)),
+        trace.tid,
+        ints([name_code[signature.name] for signature in trace.signature]),
+        ints([shape_code[signature.inputs] for signature in trace.signature]),
+        trace.seq,
+    )
+    events = _Calls(
+        np.arange(len(host.name)),
+        host.thread,
+        ints([name_code[name] for name in host.name]),
+        ints([shape_code[inputs] for inputs in host.inputs]),
+        host.seq,
+    )
+    # Where times are whole microseconds, only the external id tells the order of entry.
+    order = np.lexsort((-host.end, host.external_id, host.start))
+    recorded = np.isin(host.kind[order], (OpKind.OP, OpKind.ANNOTATION))
+    return nodes.part(where(~trace.structural)), events.part(order[recorded])
+
+
+def _as_kineto_writes(name: str) -> str:
+    """Kineto alters names that the execution trace keeps, so both are compared in the altered form."""
+    if not name.isascii():
+        return "unknown"
+    return re.sub(r"[\x00-\x1f]", "", name).replace("\\", "/").replace('"', "'")
+
+
+def _linked(partner: Ints) -> int:
+    return int(np.count_nonzero(partner != NONE))
+
+
+def _differing(ours: Ints, theirs: Ints, partner: Ints) -> int:
+    other = take(theirs, partner)
+    return int(np.count_nonzero((ours != NONE) & (other != NONE) & (ours != other)))
+
+
+def _same_day(trace: ExecutionTrace, timeline: Timeline) -> bool:
+    if trace.recorded_at is None or timeline.recorded_at is None:
+        return True
+    # The execution trace's time is local and has no zone.
+    return abs(trace.recorded_at - timeline.recorded_at.replace(tzinfo=None)) < timedelta(days=1)
+
+
+def _unique_pairs(ours: Ints, theirs: Ints) -> tuple[Ints, Ints]:
+    """The positions of each value that occurs exactly once in both columns."""
+
+    def singles(column: Ints) -> tuple[Ints, Ints]:
+        values, first, counts = np.unique(column, return_index=True, return_counts=True)
+        keep = (counts == 1) & (values > 0)
+        return values[keep], first[keep]
+
+    (our_values, our_rows), (their_values, their_rows) = singles(ours), singles(theirs)
+    _, i, j = np.intersect1d(our_values, their_values, assume_unique=True, return_indices=True)
+    return our_rows[i], their_rows[j]
+
+
+def _by_id(nodes: _Calls, node_ids: Ints, events: _Calls, event_ids: Ints) -> Ints:
+    i, j = _unique_pairs(node_ids, event_ids)
+    confirmed = nodes.name[i] == events.name[j]
+    partner = filled(len(nodes.row), NONE)
+    partner[i[confirmed]] = j[confirmed]
+    return partner
+
+
+def _by_alignment(nodes: _Calls, events: _Calls) -> Ints:
+    partner = filled(len(nodes.row), NONE)
+    node_threads, event_threads = groups(nodes.thread), groups(events.thread)
+    # A collective's worker thread is a thread of its own in the timeline only, so its ops are matched last.
+    paired = _pair_threads(nodes, node_threads, events, event_threads)
+    elsewhere = where(~np.isin(events.thread, [theirs for _, theirs in paired]))
+    for ours, theirs in paired:
+        rows, others = node_threads[ours], event_threads[theirs]
+        rows = rows[np.isin(nodes.name[rows], events.name[others])]
+        for i, j in _align(nodes.part(rows), events.part(others)):
+            partner[rows[i]] = others[j]
+    rest = where((partner == NONE) & np.isin(nodes.name, events.name[elsewhere]))
+    for i, j in _align(nodes.part(rest), events.part(elsewhere)):
+        partner[rest[i]] = elsewhere[j]
+    return partner
+
+
+def _pair_threads(
+    nodes: _Calls, node_threads: dict[int, Ints], events: _Calls, event_threads: dict[int, Ints]
+) -> list[tuple[int, int]]:
+    """The files number threads differently, so threads are paired by the names they share."""
+    ours = {thread: Counter(nodes.name[rows].tolist()) for thread, rows in node_threads.items()}
+    theirs = {thread: Counter(events.name[rows].tolist()) for thread, rows in event_threads.items()}
+    scores = [
+        (-(a & b).total(), -len(a.keys() & b.keys()) / len(a.keys() | b.keys()), i, j)
+        for i, a in ours.items()
+        for j, b in theirs.items()
+    ]
+    pairs: dict[int, int] = {}
+    for shared, _, i, j in sorted(scores):
+        if shared and i not in pairs and j not in pairs.values():
+            pairs[i] = j
+    return list(pairs.items())
+
+
+def _align(nodes: _Calls, events: _Calls) -> Matches:
+    """The best of a few alignments: with and without shapes, anchored on sequence numbers or at a likely place."""
+    if not len(nodes.row) or not len(events.row):
+        return []
+    tokens = [(nodes.name.tolist(), events.name.tolist())]
+    if np.any(events.shape != NONE):
+        codes: dict[object, int] = {}
+        # An op without tensors has no shapes in a timeline, and an empty list of them in an execution trace.
+        bare = set(events.name[events.shape == NONE].tolist())
+        ours, theirs = (
+            encode(
+                ((n, NONE if n in bare else s) for n, s in zip(c.name.tolist(), c.shape.tolist(), strict=True)), codes
+            )
+            for c in (nodes, events)
+        )
+        tokens.insert(0, (ours.tolist(), theirs.tolist()))
+    by_seq = _sequence_anchors(nodes, events)
+    best: Matches = []
+    best_score = -1.0
+    for a, b in tokens:
+        for anchors in _anchor_choices(a, b, by_seq):
+            matches = _fill_by_name(sequences.align(a, b, anchors), *tokens[-1])
+            i, j = ints([i for i, _ in matches]), ints([j for _, j in matches])
+            agreeing = np.count_nonzero((nodes.seq[i] == events.seq[j]) & (nodes.seq[i] != NONE))
+            score = len(matches) + float(agreeing + np.count_nonzero(nodes.shape[i] == events.shape[j])) / 2
+            if score > best_score:
+                best, best_score = matches, score
+            if len(best) == len(a):
+                return best
+    return best
+
+
+def _anchor_choices(a: list[int], b: list[int], by_seq: Matches) -> list[Matches]:
+    places = sequences.likely_anchors(a, b, _PLACES_TRIED) if len(b) > 1.1 * len(a) else []
+    return [*([by_seq] if by_seq else []), *([place] for place in places), []]
+
+
+def _fill_by_name(matches: Matches, a: list[int], b: list[int]) -> Matches:
+    """Link what lies between the matches by name alone, as where batches vary in shape."""
+    return sequences.align(a, b, matches) if 0 < len(matches) < len(a) else matches
+
+
+def _sequence_anchors(nodes: _Calls, events: _Calls) -> Matches:
+    width = int(max(nodes.name.max(), events.name.max())) + 1
+    ours, theirs = (np.where(c.seq >= 0, c.seq % 2**40 * width + c.name + 1, 0) for c in (nodes, events))
+    i, j = _unique_pairs(ours, theirs)
+    return sequences.increasing(sorted(zip(i.tolist(), j.tolist(), strict=True)))

@@ -1,0 +1,228 @@
+"""Makes one op of each timeline event and execution-trace node, or of the two where they are linked."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from etgraph.link import backward, dataflow, nesting
+from etgraph.link.launches import adopt_runtime_threads, merged
+from etgraph.model import names
+from etgraph.model.columns import NONE, UNKNOWN, Bools, Ints, filled, groups, ints, take, where
+from etgraph.model.kinds import OpKind
+from etgraph.model.rank import OpDetails, Ops
+from etgraph.model.text import dumps, loads
+from etgraph.model.traces import Comm, ExecutionTrace, HostEvents, Signature, Thread, Timeline
+
+T = TypeVar("T")
+
+PLACEHOLDER = "[parent not recorded]"
+_USER_SCOPE = 7
+_TENSOR = re.compile(rb'\[\d+,\d+,\d+,\d+,\d+,"[^"]*"\]')
+
+
+@dataclass
+class Merged:
+    ops: Ops
+    details: OpDetails
+    threads: list[Thread]
+    op_of_event: Ints
+    op_of_node: Ints
+    node_operator: Bools
+    """Per op: whether its execution-trace node is an operator."""
+    warnings: list[str]
+
+
+def merge(trace: ExecutionTrace | None, timeline: Timeline | None, event_of_node: Ints) -> Merged:
+    rows = _Rows(trace, timeline, event_of_node)
+    node, event = rows.node, rows.event
+    host = rows.host
+    signature: list[Signature | None] = _pick(trace.signature if trace else [], node)
+    # The execution trace keeps names intact that the timeline alters.
+    event_names = [*host.name, PLACEHOLDER]
+    name = [entry.name if entry else event_names[row] for entry, row in zip(signature, event.tolist(), strict=True)]
+    scope = take(trace.scope if trace else ints(), node, 0)
+    kind = np.where(scope == _USER_SCOPE, OpKind.ANNOTATION, take(host.kind, event, OpKind.OP))
+    ops = Ops(
+        name=name,
+        kind=kind,
+        thread=rows.thread,
+        parent=rows.parent,
+        depth=nesting.depths(rows.parent),
+        start=take(host.start, event, UNKNOWN),
+        end=take(host.end, event, UNKNOWN),
+        operator=np.zeros(len(name), dtype=bool),
+    )
+    operators = {entry for entry in set(signature) if entry and dataflow.is_operator(entry, dataflow.FUNCTION_SCOPE)}
+    node_operator = np.array([entry in operators for entry in signature], dtype=bool)
+    for op in where(node_operator & (scope != dataflow.FUNCTION_SCOPE)).tolist():
+        node_operator[op] = (entry := signature[op]) is not None and dataflow.is_operator(entry, int(scope[op]))
+    by_name = (node == NONE) & (kind == OpKind.OP) & ops.named(names.is_operator)
+    ops.operator = ops.outermost(node_operator | by_name)
+    is_backward = (scope == backward.BACKWARD_SCOPE) | ((kind == OpKind.OP) & ops.named(names.is_backward))
+    forward = rows.forward()
+    inputs, args = _arguments(trace, signature, node, _pick(host.inputs, event), _pick(host.args, event))
+    details = OpDetails(
+        et_id=take(trace.id if trace else ints(), node, UNKNOWN),
+        signature=signature,
+        inputs=inputs,
+        args=args,
+        correlation=take(host.correlation, event),
+        unfinished=np.append(host.unfinished, False)[event],
+        placeholder=(node == NONE) & (event == NONE),
+        recorded_self_ns=take(trace.self_ns, node, UNKNOWN)
+        if trace and trace.self_ns is not None
+        else filled(len(name), UNKNOWN),
+        comms=rows.comms(),
+        forward=forward,
+        backward=ops.nearest(is_backward | (forward != NONE)) != NONE,
+    )
+    return Merged(ops, details, rows.threads, rows.op_of_event, rows.op_of_node, node_operator, rows.warnings)
+
+
+class _Rows:
+    """Lays out the ops: timed events in preorder, then untimed events, placeholders and unlinked nodes."""
+
+    def __init__(self, trace: ExecutionTrace | None, timeline: Timeline | None, event_of_node: Ints) -> None:
+        self._trace = trace
+        self.warnings: list[str] = []
+        self.threads = list(timeline.threads) if timeline else []
+        self.host = replace(timeline.host, thread=adopt_runtime_threads(timeline.host)) if timeline else _no_events()
+        tree = nesting.node_tree(trace) if trace else None
+        linked = where(event_of_node != NONE)
+        node_of_event, called_by = filled(len(self.host.name), NONE), filled(len(self.host.name), NONE)
+        node_of_event[event_of_node[linked]] = linked
+        if tree:
+            called_by[event_of_node[linked]] = take(event_of_node, tree.parent[linked])
+        order, parent = nesting.nest_events(self.host, called_by)
+        self.event = np.concatenate([order, where(self.host.start == UNKNOWN)])
+        self.parent = np.concatenate([parent, filled(len(self.event) - len(order), NONE)])
+        self.node = node_of_event[self.event]
+        self.thread = self.host.thread[self.event]
+        self.op_of_event = np.argsort(self.event).astype(np.int64)
+        self.op_of_node = take(self.op_of_event, event_of_node)
+        if trace and tree:
+            self._add_unlinked(trace, tree, linked)
+
+    def _add_unlinked(self, trace: ExecutionTrace, tree: nesting.NodeTree, linked: Ints) -> None:
+        nodes = nesting.parents_first(where((self.op_of_node == NONE) & ~trace.structural), tree.parent)
+        thread_of = {
+            tid: int(np.bincount(self.thread[self.op_of_node[linked[rows]]]).argmax())
+            for tid, rows in groups(trace.tid[linked]).items()
+        }
+        for tid in np.unique(trace.tid[nodes]).tolist():
+            if tid not in thread_of:
+                thread_of[tid] = len(self.threads)
+                self.threads.append(Thread(trace.pid, tid, None))
+        thread = ints([thread_of[tid] for tid in trace.tid[nodes].tolist()])
+        orphans = where(tree.orphan[nodes])
+        _, first, holder = np.unique(trace.parent_id[nodes[orphans]], return_index=True, return_inverse=True)
+        start, blank = len(self.event), filled(len(first), NONE)
+        self.op_of_node[nodes] = start + len(first) + np.arange(len(nodes))
+        parent = take(self.op_of_node, tree.parent[nodes])
+        parent[orphans] = start + holder
+        self.event = np.concatenate([self.event, blank, filled(len(nodes), NONE)])
+        self.node = np.concatenate([self.node, blank, nodes])
+        self.parent = np.concatenate([self.parent, blank, parent])
+        self.thread = np.concatenate([self.thread, thread[orphans[first]], thread])
+        self._warn(trace, tree, nodes[orphans])
+
+    def _warn(self, trace: ExecutionTrace, tree: nesting.NodeTree, orphans: Ints) -> None:
+        if len(orphans):
+            self.warnings.append(
+                f"{trace.file}: {len(orphans):,} node(s) name a parent that is not in the file, the first being node "
+                f"{trace.id[orphans[0]]}. They hang under ops named {PLACEHOLDER}."
+            )
+        if tree.cycles:
+            members = ", ".join(map(str, trace.id[tree.cycles[0][:10]].tolist()))
+            self.warnings.append(
+                f"{trace.file}: {len(tree.cycles):,} ring(s) of nodes are each other's parents, the first being nodes "
+                f"{members}. Each ring is cut at its first node."
+            )
+        if len(tree.duplicates):
+            self.warnings.append(
+                f"{trace.file}: {len(tree.duplicates):,} node(s) repeat an id, the first being "
+                f"{trace.id[tree.duplicates[0]]}. All are kept; children go to the first."
+            )
+
+    def forward(self) -> Ints:
+        forward = filled(len(self.event), NONE)
+        sources = []
+        if np.any((self.node == NONE) & (take(self.host.seq, self.event) != NONE)):
+            sources.append((backward.in_timeline(self.host), self.op_of_event))
+        if self._trace:
+            sources.append((backward.in_execution_trace(self._trace), self.op_of_node))
+        for links, op_of in sources:
+            rows = op_of[ints(links)]
+            forward[rows[rows != NONE]] = op_of[ints(links.values())][rows != NONE]
+        return forward
+
+    def comms(self) -> dict[int, Comm]:
+        comms = {int(self.op_of_event[event]): comm for event, comm in self.host.comms.items()}
+        for node, comm in self._trace.comms.items() if self._trace else ():
+            op = int(self.op_of_node[node])
+            comms[op] = merged(comms.get(op, Comm()), comm)
+        return comms
+
+
+def _pick(values: list[T], rows: Ints) -> list[T | None]:
+    padded = [*values, None]
+    return [padded[row] for row in rows.tolist()]
+
+
+def _arguments(
+    trace: ExecutionTrace | None, signature: list[Signature | None], node: Ints, inputs: list[Any], args: list[Any]
+) -> tuple[list[Any], list[Any]]:
+    """The execution trace's arguments, which are fuller, unless the timeline saw other shapes."""
+    if trace is None:
+        return inputs, args
+    plain = {s for s in set(signature) if s and all(kind.startswith("Tensor(") for kind in s.inputs.types)}
+    texts: dict[tuple[Signature, bytes], str | None] = {}
+    for op, (entry, row) in enumerate(zip(signature, node.tolist(), strict=True)):
+        seen = inputs[op]
+        if entry is None or (seen and seen.shape_key is not None and seen.shape_key != entry.inputs.shape_key):
+            continue
+        inputs[op] = entry.inputs
+        if entry in plain:
+            args[op] = None
+            continue
+        # With the tensors blanked out, most calls of an op have the same text.
+        key = (entry, _TENSOR.sub(b"0", trace.inputs[row]))
+        if key not in texts:
+            texts[key] = _args_text(entry, trace.inputs[row])
+        args[op] = texts[key]
+    return inputs, args
+
+
+def _args_text(signature: Signature, raw: bytes) -> str | None:
+    values = loads(raw)
+    if not isinstance(values, list):
+        return None
+    shown = [
+        None if "Tensor(" in kind or kind == "None" else value
+        for kind, value in zip(signature.inputs.types, values, strict=False)
+    ]
+    return dumps(shown) if any(value is not None for value in shown) else None
+
+
+def _no_events() -> HostEvents:
+    none = ints()
+    return HostEvents(
+        name=[],
+        kind=none,
+        thread=none,
+        start=none,
+        end=none,
+        unfinished=np.zeros(0, dtype=bool),
+        external_id=none,
+        rf_id=none,
+        correlation=none,
+        seq=none,
+        fw_tid=none,
+        inputs=[],
+        args=[],
+        comms={},
+    )
