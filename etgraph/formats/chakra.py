@@ -12,7 +12,7 @@ from functools import cache
 from typing import Any
 
 from etgraph.errors import TraceError
-from etgraph.formats import bounds, comms
+from etgraph.formats import bounds, comms, conversion
 from etgraph.formats.execution_trace import Builder, Side
 from etgraph.formats.limits import Limits
 from etgraph.formats.sources import Source
@@ -50,7 +50,8 @@ def read_chakra(source: Source, limits: Limits, *, salvage: bool) -> ExecutionTr
     header: dict[str, Any] = {}
     durations: list[int] = []
     device_nodes: list[DeviceNode] = []
-    warnings: list[str] = []
+    device_ids: list[int] = []
+    losses: list[str] = []
     offset = 0
     try:
         for offset, data in _messages(source, limits):
@@ -63,7 +64,9 @@ def read_chakra(source: Source, limits: Limits, *, salvage: bool) -> ExecutionTr
             dur_ns = node.dur_us * 1000 if node.dur_us < _LONGEST_US else 0
             if attrs.get("is_cpu_op") is False and node.type != _METADATA_NODE:
                 comm = Comm(name=comms.comm_name(name), bytes=comms.count(attrs.get("comm_size")))
-                stream = comms.count(attrs.get("stream"))
+                # Older converters put the stream where a host op has its thread.
+                stream = comms.count(attrs.get("stream", attrs.get("tid")))
+                device_ids.append(integer(node.id, 0))
                 device_nodes.append(
                     DeviceNode(name, parent or 0, dur_ns, stream, comm if node.type in _COMM_NODES else None)
                 )
@@ -76,10 +79,12 @@ def read_chakra(source: Source, limits: Limits, *, salvage: bool) -> ExecutionTr
         fact = f"{source.name} is {'truncated' if cut else 'damaged'} at byte {error.args[0] if cut else offset:,}"
         if not salvage:
             raise TraceError(f"{fact}. Pass --salvage to keep the nodes before that.") from error
-        warnings.append(f"{fact}. Kept the nodes before that; the run is marked partial.")
+        losses.append(fact)
     trace = builder.finish(source.name, header, ints(durations if any(durations) else [UNKNOWN] * len(durations)))
-    trace.chakra, trace.device_nodes, trace.partial = True, device_nodes, bool(warnings)
-    trace.warnings += warnings
+    trace.chakra, trace.device_nodes, trace.continues = True, device_nodes, conversion.continuations(trace)
+    trace.partial, trace.losses = bool(losses), losses
+    trace.warnings += [f"{fact}. Kept the nodes before that; the run is marked partial." for fact in losses]
+    conversion.drop_stale_parents(trace, ints(device_ids))
     return trace
 
 

@@ -53,7 +53,7 @@ class Document:
         self.header: dict[str, Any] = {}
         """The fields around the array. Those after it appear once the records have been read."""
         self.warnings: list[str] = []
-        self.partial = False
+        self.losses: list[str] = []
         self._source, self._limits, self._salvage = source, limits, salvage
         encoding = json.detect_encoding(source.peek(4))
         self._transcoder = None if encoding == "utf-8" else codecs.getincrementaldecoder(encoding)("replace")
@@ -262,7 +262,7 @@ class Document:
                 f"{fact}. The process died or the file was copied before the recorder closed it "
                 "(an execution trace is closed by unregister_callback()). Pass --salvage to keep the whole records."
             )
-        self.partial = True
+        self.losses.append(fact)
         self.warnings.append(f"{fact}. Kept the records before that; the run is marked partial.")
 
     def _interleaved(self, position: int) -> TraceError:
@@ -285,11 +285,11 @@ class Document:
         if self._commas:
             self.warnings.append(f"{self.name}: repaired {self._commas:,} stray or missing comma(s) between records.")
         if self._lost:
-            self.partial = True
-            self.warnings.append(
+            self.losses.append(
                 f"{self.name}: lost {len(self._lost):,} incomplete or malformed record(s), the first at byte "
-                f"{self._lost[0]:,}. The run is marked partial."
+                f"{self._lost[0]:,}"
             )
+            self.warnings.append(f"{self.losses[-1]}. The run is marked partial.")
 
     def _grow(self) -> None:
         if len(self._buffer) > bounds.longest_record(self._limits):

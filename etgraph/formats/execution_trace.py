@@ -89,7 +89,7 @@ def read_execution_trace(document: Document) -> ExecutionTrace:
             )
         builder.flush()
     trace = builder.finish(document.name, document.header)
-    trace.partial = document.partial
+    trace.partial, trace.losses = bool(document.losses), document.losses
     trace.warnings[:0] = document.warnings
     return trace
 

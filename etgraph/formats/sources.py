@@ -28,11 +28,13 @@ _BLOCK = 2**18
 _DAMAGE: tuple[type[Exception], ...] = (
     OSError,
     zlib.error,
-    isal_zlib.error,
+    cast("type[Exception]", isal_zlib.error),
     lzma.LZMAError,
     tarfile.TarError,
     zipfile.BadZipFile,
 )
+# zipfile raises RuntimeError for a password or an unknown method, and ValueError for an offset outside the file.
+_UNPACKING_FAULTS: tuple[type[Exception], ...] = (*_DAMAGE, EOFError, RuntimeError, ValueError)
 _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": lambda stream: igzip.GzipFile(fileobj=stream),  # type: ignore[no-untyped-call]
     b"BZh": bz2.BZ2File,
@@ -157,7 +159,7 @@ class _Unpacker:
                 yield from self._zip(source, layer)
             else:
                 yield source
-        except (*_DAMAGE, EOFError, NotImplementedError, RuntimeError, UnicodeDecodeError) as error:
+        except _UNPACKING_FAULTS as error:
             raise _damaged(name, error) from error
 
     def _tar(self, source: Source, layer: int) -> Iterator[Source]:

@@ -254,7 +254,8 @@ class _Reader:
             if settled.first > _EPOCH_NS
             else None,
             process_groups=comms.process_groups(info.get("pg_config")),
-            partial=document.partial,
+            partial=bool(document.losses),
+            losses=document.losses,
             warnings=document.warnings + warnings,
             generic=not self._categories and "schemaVersion" not in header,
             host_name=None if header.get("host_name") is None else str(header["host_name"]),

@@ -88,6 +88,8 @@ def _operator_calls(trace: ExecutionTrace, merged: Merged) -> Iterator[tuple[int
     # A compiled region's inputs tell a Triton kernel's inputs from its outputs.
     compiled = any(signature.triton for signature in set(trace.signature))
     shown = (owner == op) | ((owner == NONE) & compiled)
+    if trace.continues is not None:
+        shown &= ~trace.continues[nodes]
     for row, node, above in zip(op[shown].tolist(), nodes[shown].tolist(), owner[shown].tolist(), strict=True):
         yield row, node, None if above == NONE else below.get(row, [])
 

@@ -16,6 +16,8 @@ BACKWARD_SCOPE = 1
 def in_execution_trace(trace: ExecutionTrace) -> dict[int, int]:
     """Rows of backward nodes to rows of forward nodes. Several share a number; the last entered made the node."""
     numbered = trace.seq != NONE
+    if trace.continues is not None:
+        numbered &= ~trace.continues
     rows = where(numbered & (trace.fw_tid == 0) & (trace.scope != BACKWARD_SCOPE))
     forward = dict(zip(_pairs(trace.tid, trace.seq, rows), rows.tolist(), strict=True))
     rows = where(numbered & (trace.scope == BACKWARD_SCOPE))

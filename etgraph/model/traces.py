@@ -75,6 +75,8 @@ class TraceFile:
     recorded_at: datetime | None = None
     process_groups: list[ProcessGroup] = field(default_factory=list)
     partial: bool = False
+    losses: list[str] = field(default_factory=list)
+    """Why the file is partial. Each of these also opens one of the warnings."""
     warnings: list[str] = field(default_factory=list)
 
 
@@ -108,6 +110,10 @@ class ExecutionTrace(TraceFile):
     comms: dict[int, Comm]
     self_ns: Ints | None = None
     device_nodes: list[DeviceNode] = field(default_factory=list)
+    continues: Bools | None = None
+    """In a Chakra file: the second and later pieces of an op that the converter split."""
+    stale_parents: bool = False
+    """The file's parents were found to be wrong throughout, and were dropped."""
 
 
 @dataclass(kw_only=True)

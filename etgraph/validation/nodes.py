@@ -1,0 +1,133 @@
+"""Checks on the nodes of an execution trace."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from etgraph.formats.arguments import as_list, at
+from etgraph.formats.execution_trace import schema_version
+from etgraph.link.nesting import NodeTree, node_tree
+from etgraph.model import names
+from etgraph.model.columns import NONE, Bools, groups, where
+from etgraph.model.traces import ExecutionTrace
+from etgraph.validation.problems import ERROR, WARNING, grouped, quoted
+
+# PyTorch stops writing a list's values after this many.
+_LONGEST_LIST = 4096
+_TENSOR_FIELDS = [int, int, int, int, int, str]
+_RING_MEMBERS_NAMED = 10
+
+
+def check_nodes(trace: ExecutionTrace) -> list[str]:
+    unnamed = [row for row, signature in enumerate(trace.signature) if not signature.name]
+    return [
+        *_check_tree(trace),
+        *_check_arguments(trace),
+        *_check_collectives(trace),
+        *grouped(WARNING, "node(s) have no name", unnamed, lambda row: f"node {trace.id[row]}"),
+    ]
+
+
+def node(trace: ExecutionTrace, row: int) -> str:
+    return f"node {trace.id[row]} {quoted(trace.signature[row].name)}"
+
+
+def _check_tree(trace: ExecutionTrace) -> list[str]:
+    tree = node_tree(trace)
+
+    def with_parent(row: int) -> str:
+        parent = trace.parent_id[row]
+        return f"{node(trace, row)} names {'no parent' if parent == NONE else f'parent {parent}'}"
+
+    def ring(index: int) -> str:
+        return "nodes " + ", ".join(map(str, trace.id[tree.cycles[index][:_RING_MEMBERS_NAMED]].tolist()))
+
+    # A converter drops nodes on purpose, and a damaged file has its own error already.
+    lost = _lost_parents(trace, tree) & (not trace.chakra and not trace.partial)
+    return [
+        *grouped(ERROR, "node(s) have a duplicate id", tree.duplicates, lambda row: node(trace, row)),
+        *grouped(ERROR, "node(s) have a missing parent", where(lost), with_parent),
+        *grouped(
+            WARNING,
+            "node(s) have a parent that was never written, as when recording stops inside an op",
+            where(tree.orphan & ~lost),
+            with_parent,
+        ),
+        *grouped(ERROR, "cycle(s) of nodes that are each other's parents", range(len(tree.cycles)), ring),
+    ]
+
+
+def _lost_parents(trace: ExecutionTrace, tree: NodeTree) -> Bools:
+    """Nodes whose parent is absent although it cannot have been running still when the recording stopped.
+
+    Ids are given out on entry. So an op has returned if a later one on its thread was called from further out.
+    """
+    lost: Bools = (tree.orphan & (trace.parent_id > trace.id[-1])) | (~trace.structural & (trace.parent_id == NONE))
+    calls = where(~trace.structural & ~tree.orphan)
+    for tid, rows in groups(trace.tid[calls]).items() if tree.orphan.any() else ():
+        later = calls[rows]
+        outermost = np.append(np.minimum.accumulate(trace.parent_id[later][::-1])[::-1], np.iinfo(np.int64).max)
+        orphans = where(tree.orphan & (trace.tid == tid))
+        lost[orphans] |= outermost[np.searchsorted(later, orphans)] < trace.parent_id[orphans]
+    return lost
+
+
+def _check_arguments(trace: ExecutionTrace) -> list[str]:
+    unequal: dict[int, str] = {}
+    malformed: dict[int, str] = {}
+    for row, signature in enumerate(trace.signature):
+        for side, arguments, raw in (
+            ("input", signature.inputs, trace.inputs[row]),
+            ("output", signature.outputs, trace.outputs[row]),
+        ):
+            values = as_list(raw)
+            if not len(values) == arguments.shape_count == len(arguments.types):
+                counts = f"{len(values)} {side} values, {arguments.shape_count} shapes and {len(arguments.types)} types"
+                unequal.setdefault(row, f"has {counts}")
+                continue
+            for slot in arguments.slots:
+                if not _is_tensor(at(values, slot.path)) and slot.path[-1] < _LONGEST_LIST:
+                    malformed.setdefault(row, f"{side} {slot.path[0]}")
+    return [
+        *grouped(
+            ERROR,
+            "node(s) have values, shapes and types of unequal length",
+            list(unequal),
+            lambda row: f"{node(trace, row)} {unequal[row]}",
+        ),
+        *grouped(
+            ERROR,
+            "node(s) have a malformed tensor, not [id, storage, offset, elements, item size, device]",
+            list(malformed),
+            lambda row: f"{node(trace, row)}, {malformed[row]}",
+        ),
+    ]
+
+
+def _is_tensor(entry: Any) -> bool:
+    return type(entry) is list and list(map(type, entry)) == _TENSOR_FIELDS and min(entry[:5]) >= 0
+
+
+def _check_collectives(trace: ExecutionTrace) -> list[str]:
+    version = schema_version(trace.schema) or (1, 0, 1)
+    lacking = [
+        row
+        for row, comm in sorted(trace.comms.items())
+        if trace.signature[row].name == names.COMM_RECORD
+        and comm.group is None
+        and not _has_group_arguments(trace.signature[row].inputs.types, version)
+    ]
+    what = f"collective(s) lack the process-group arguments that schema {trace.schema or '1.0.1'} requires"
+    return grouped(ERROR, what, lacking, lambda row: node(trace, row))
+
+
+def _has_group_arguments(types: tuple[str, ...], version: tuple[int, int, int]) -> bool:
+    """The group comes two places before the collective's name. From 1.0.2 the group's size follows the splits."""
+    named = next((i for i, kind in enumerate(types) if kind == "String" and i >= 3), None)
+    if named is None:
+        return False
+    if version >= (1, 0, 3):
+        return types[named - 2] == "Tuple[String,String]"
+    return version < (1, 0, 2) or "Int" in types[named + 3 :]
