@@ -1,0 +1,1 @@
+"""Steps, queue depth, waits, critical paths, slack and replay. Pure functions of the model."""

@@ -1,0 +1,227 @@
+"""Matches collectives across ranks, and aligns the ranks' clocks by them."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from statistics import median_low
+
+import numpy as np
+
+from etgraph.analysis.steps import Marking, kernel_steps
+from etgraph.model import names
+from etgraph.model.columns import NONE, UNKNOWN, ints
+from etgraph.model.rank import Rank
+from etgraph.model.traces import Comm
+
+# No rank can leave these before all have entered. A broadcast's root or a sender can.
+_SYNCHRONISING = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "barrier")
+# How far the clocks of one host, and of its devices, may be seen to disagree.
+_CLOCK_NOISE_NS = 100_000
+# How many collectives a recording may have missed at its start.
+_MOST_MISSED = 64
+
+
+@dataclass(eq=False)
+class Member:
+    """One rank's part in a collective: a kernel, or a host op where there is none."""
+
+    lane: int
+    row: int
+    on_device: bool
+    comm: Comm
+    step: int
+    start: int
+    end: int
+    issued: int | None
+    """Its place in the rank's program order, if the trace shows it."""
+
+    @property
+    def timed(self) -> bool:
+        return self.start != UNKNOWN
+
+
+@dataclass
+class Collective:
+    members: list[Member]
+    method: str | None = None
+
+    @property
+    def synchronising(self) -> bool:
+        return self.members[0].comm.name in _SYNCHRONISING
+
+    @property
+    def comparable(self) -> bool:
+        return len(self.members) > 1 and all(member.timed for member in self.members)
+
+
+def members_of(lane: int, rank: Rank, marking: Marking) -> list[Member]:
+    ops, kernels = rank.ops, rank.kernels
+    step = kernel_steps(marking, kernels.launch)
+    any_launched = any(kernels.launch[row] != NONE for row in rank.kernel_details.comms)
+    members = []
+    for row, comm in rank.kernel_details.comms.items():
+        launch, start, end = int(kernels.launch[row]), int(kernels.start[row]), int(kernels.end[row])
+        issued = None if launch == NONE and any_launched else row
+        if start != UNKNOWN and issued is not None:
+            issued = start if launch == NONE else int(ops.start[launch])
+        members.append(Member(lane, row, True, comm, int(step[row]), start, end, issued))
+    for row, comm in rank.op_details.comms.items():
+        name, place = ops.name[row], int(ops.start[row])
+        if rank.has_timeline and place == UNKNOWN:
+            continue
+        place = place if rank.has_timeline else int(rank.op_details.et_id[row])
+        if names.is_gloo(name):
+            start, end = int(ops.start[row]), int(ops.end[row])
+            members.append(Member(lane, row, False, comm, int(marking.step[row]), start, end, place))
+        elif name == names.COMM_RECORD and not rank.kernel_details.comms and names.collective_name(comm.name or ""):
+            # The call only queues the work, so its times say nothing about the collective.
+            members.append(Member(lane, row, False, comm, int(marking.step[row]), UNKNOWN, UNKNOWN, place))
+    if any(not member.on_device and member.timed for member in members):
+        members = [member for member in members if member.on_device or member.timed]
+    return sorted(members, key=lambda member: (member.issued is None, member.issued or 0, member.start))
+
+
+def match(members: list[list[Member]], numbers: list[int]) -> list[Collective]:
+    """Every member ends up in exactly one collective. `numbers` are the lanes' ranks."""
+    everyone = [member for lane in members for member in lane]
+    # Coalesced collectives may lack their group. With a single group in the job, there is no doubt which it is.
+    groups = {member.comm.group for member in everyone} - {None}
+    channels: dict[object, dict[int, list[Member]]] = defaultdict(lambda: defaultdict(list))
+    for member in everyone:
+        if member.issued is not None:
+            channels[_channel(member, numbers, by_group=len(groups) > 1)][member.lane].append(member)
+    found: list[Collective] = []
+    for lanes in channels.values():
+        matched = _by_sequence(lanes) or _by_order(lanes)
+        found += [c for c in matched if 1 < len(c.members) <= (c.members[0].comm.group_size or len(numbers))]
+    used = {member for collective in found for member in collective.members}
+    return found + [Collective([member]) for member in everyone if member not in used]
+
+
+def _channel(member: Member, numbers: list[int], *, by_group: bool) -> object:
+    comm = member.comm
+    group = (comm.group, comm.group_ranks) if by_group else None
+    if comm.name not in ("send", "recv"):
+        return group, comm.name, member.on_device
+    own = numbers[member.lane]
+    if comm.peer is not None:
+        peer = comm.group_ranks[comm.peer] if comm.group_ranks and comm.peer < len(comm.group_ranks) else comm.peer
+    else:
+        others = [rank for rank in comm.group_ranks or numbers if rank != own]
+        if len(others) != 1:
+            return member
+        peer = others[0]
+    return (group, own, peer) if comm.name == "send" else (group, peer, own)
+
+
+def _by_sequence(lanes: dict[int, list[Member]]) -> list[Collective]:
+    everyone = [member for lane in lanes.values() for member in lane]
+    # Each rank counts its own sends and receives, so those numbers do not pair up.
+    if any(m.comm.seq is None or m.comm.group is None or m.comm.name in ("send", "recv") for m in everyone):
+        return []
+    repeats: Counter[tuple[int, int | None]] = Counter()
+    found: dict[object, Collective] = {}
+    for member in everyone:
+        repeats[member.lane, member.comm.seq] += 1
+        key = (member.comm.seq, repeats[member.lane, member.comm.seq])
+        found.setdefault(key, Collective([], "sequence")).members.append(member)
+    return list(found.values()) if any(len(collective.members) > 1 for collective in found.values()) else []
+
+
+def _by_order(lanes: dict[int, list[Member]]) -> list[Collective]:
+    """Step by step where the ranks have steps in common, so that one missing collective spoils no other step."""
+    steps = [{member.step for member in lane} - {NONE} for lane in lanes.values()]
+    by_step = bool(set.intersection(*steps))
+    parts: dict[int, dict[int, list[Member]]] = defaultdict(lambda: defaultdict(list))
+    for lane, members in lanes.items():
+        for member in members:
+            parts[member.step if by_step else 0][lane].append(member)
+    found = []
+    for part in parts.values():
+        longest = max(part.values(), key=len)
+        collectives = [Collective([], "order") for _ in longest]
+        for members in part.values():
+            for collective, member in zip(collectives[_missed(longest, members) :], members, strict=False):
+                collective.members.append(member)
+        found += collectives
+    return found
+
+
+def _missed(longest: list[Member], members: list[Member]) -> int:
+    """How many collectives a shorter recording missed at its start: sizes must agree, and ends keep their distance."""
+
+    def misfit(shift: int) -> tuple[int, float]:
+        pairs = list(zip(longest[shift:], members, strict=False))
+        apart = np.array([float(a.end - b.end) for a, b in pairs if a.timed and b.timed] or [0.0])
+        centre = float(np.median(apart))
+        return sum(a.comm.bytes != b.comm.bytes for a, b in pairs), float(np.abs(apart - centre).mean()) + abs(
+            centre
+        ) / 100
+
+    return (
+        min(range(min(len(longest) - len(members), _MOST_MISSED) + 1), key=misfit) if len(members) < len(longest) else 0
+    )
+
+
+def clock_offsets(collectives: list[Collective], hosts: list[str | None]) -> list[int]:
+    """What to add to each lane's times. Ranks leave a collective together, so its ends show how their clocks differ.
+
+    Clocks are left alone unless the ranks are on different hosts or their times are impossible as they stand.
+    """
+    comparable = [collective for collective in collectives if collective.comparable]
+    evidence = [collective for collective in comparable if collective.synchronising] or comparable
+    taking_part: dict[int, list[Collective]] = defaultdict(list)
+    for collective in evidence:
+        for member in collective.members:
+            taking_part[member.lane].append(collective)
+    offsets: dict[int, int] = {}
+    for origin in range(len(hosts)):
+        pending = [] if origin in offsets else [origin]
+        offsets.setdefault(origin, 0)
+        while pending:
+            known = pending.pop()
+            shared: dict[int, list[tuple[Member, Member]]] = defaultdict(list)
+            for collective in taking_part[known]:
+                ours = next(member for member in collective.members if member.lane == known)
+                for theirs in collective.members:
+                    if theirs.lane not in offsets:
+                        shared[theirs.lane].append((ours, theirs))
+            for lane, pairs in shared.items():
+                apart = None not in (hosts[known], hosts[lane]) and hosts[known] != hosts[lane]
+                offsets[lane] = offsets[known] + _offset(pairs, different_hosts=apart)
+                pending.append(lane)
+    return [offsets[lane] for lane in range(len(hosts))]
+
+
+def _offset(pairs: list[tuple[Member, Member]], *, different_hosts: bool) -> int:
+    low = ints([ours.start - theirs.end for ours, theirs in pairs])
+    high = ints([ours.end - theirs.start for ours, theirs in pairs])
+    impossible = np.count_nonzero((low > _CLOCK_NOISE_NS) | (high < -_CLOCK_NOISE_NS))
+    if not different_hosts and impossible <= len(pairs) // 10:
+        return 0
+    estimate = median_low(ours.end - theirs.end for ours, theirs in pairs)
+    return int(np.clip(estimate, low.max(), high.min())) if low.max() <= high.min() else estimate
+
+
+def drop_impossible(collectives: list[Collective]) -> list[Collective]:
+    """With clocks aligned, undo each match by order in which a rank left long before another arrived."""
+    kept = []
+    for collective in collectives:
+        members = collective.members
+        if collective.method == "order" and collective.comparable and collective.synchronising:
+            apart = max(member.start for member in members) - min(member.end for member in members)
+            if apart > max(10 * _CLOCK_NOISE_NS, max(member.end - member.start for member in members) // 10):
+                kept += [Collective([member]) for member in members]
+                continue
+        kept.append(collective)
+    return kept
+
+
+def awaited(collective: Collective, member: Member) -> Member | None:
+    """The last rank to arrive of those that `member` can have waited for, unless that is itself."""
+    if not collective.comparable:
+        return None
+    grace = 10 * _CLOCK_NOISE_NS if collective.synchronising else 0
+    late = max((m for m in collective.members if m.start <= member.end + grace), key=lambda m: m.start)
+    return late if late.start > member.start else None

@@ -1,0 +1,154 @@
+"""Calls that block the host on the device: syncs, copies, and launches into a full queue."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from etgraph.analysis.issue_order import IssueOrder
+from etgraph.analysis.queues import FULL_SHARE, Queue, Queues
+from etgraph.analysis.track import Track
+from etgraph.model.columns import NONE, Ints, ints, take, where
+from etgraph.model.kinds import KernelKind, OpKind, WaitKind
+from etgraph.model.rank import Wait
+from etgraph.model.traces import SyncRecord
+
+_DEVICE_SYNC = re.compile(r"(Device|Ctx|Thread)Synchronize|^synchronize$")
+_STREAM_SYNC = re.compile(r"StreamSynchronize|^synchronizeStream")
+_EVENT_SYNC = re.compile(r"EventSynchronize|^synchronizeEvent")
+_FREE = re.compile(r"^(cuda|hip|cuMem)(Host)?Free(Host|Array)?(_v\d)?$")
+
+# Device and host clocks disagree by a few microseconds, and drift apart over a long wait.
+_SKEW_NS = 20_000
+_DRIFT = 0.02
+_WORST_SKEW_NS = 1_000_000
+# A blocked launch returns within 10 microseconds of the kernel start that makes room for it.
+_WAKE_NS = 25_000
+_SHALLOWEST_FULL_QUEUE = 4
+# When this share of launches return only after their kernel, launches are set to block.
+_BLOCKING_LAUNCHES = 0.95
+_ENOUGH_LAUNCHES = 10
+
+
+def _skew(start: int, end: int) -> int:
+    """How long after a call returned its work may appear to end. A brief call cannot have waited for much."""
+    return min((end - start) // 2, max(_SKEW_NS, int(_DRIFT * (end - start))))
+
+
+def sync_waits(
+    track: Track, order: IssueOrder, records: dict[int, SyncRecord], call_of: dict[int, int]
+) -> Iterator[Wait]:
+    """`records` are keyed by the op that they describe, and `call_of` finds an op by correlation id."""
+    ops, first_kernel = track.ops, len(track.ops)
+    patterns = (_DEVICE_SYNC, _STREAM_SYNC, _EVENT_SYNC, _FREE)
+    calls = where((ops.kind == OpKind.RUNTIME) & ops.named(lambda name: any(p.search(name) for p in patterns)))
+    latest_launch = _latest_launches(track, calls)
+    for call, own in zip(calls.tolist(), latest_launch.tolist(), strict=True):
+        start, end = int(track.time[track.open[call]]), int(track.time[track.close[call]])
+        record = records.get(call)
+        targets = _recorded(track, order, record, start, call_of) if record else None
+        inferred = targets is None
+        if targets is None:
+            targets = _inferred(track, order, ops.name[call], start, end, own)
+        for kernel in targets:
+            if order.end[kernel] <= end + _WORST_SKEW_NS:
+                yield Wait(call, True, first_kernel + kernel, True, WaitKind.SYNC, inferred)
+
+
+def _recorded(
+    track: Track, order: IssueOrder, record: SyncRecord, start: int, call_of: dict[int, int]
+) -> list[int] | None:
+    if record.kind == "Context Sync":
+        return order.tails(start, streams=[stream for stream in order.streams if stream[0] == record.device])
+    if record.kind == "Stream Sync":
+        return order.tails(start, streams=[(record.device, record.stream)])
+    if record.recorded_by in call_of and record.wait_on_stream != NONE:
+        recorded = int(track.time[track.open[call_of[record.recorded_by]]])
+        return order.tails(recorded, streams=[(record.device, record.wait_on_stream)])
+    return None
+
+
+def _inferred(track: Track, order: IssueOrder, name: str, start: int, end: int, own: int) -> list[int]:
+    """`own` is the kernel that the calling thread launched last, whose stream is most likely the current one."""
+    tails = order.tails(start)
+    if _DEVICE_SYNC.search(name) and len({device for device, _ in order.streams}) == 1:
+        return tails
+    done = [kernel for kernel in tails if order.end[kernel] <= end + _skew(start, end)]
+    if _DEVICE_SYNC.search(name) or _FREE.search(name):
+        return done
+    if _EVENT_SYNC.search(name):
+        done += order.tails(start, done_by=end)
+    if not done:
+        return []
+    last = max(done, key=order.end.__getitem__)
+    current = int(track.reach[own]) if own != NONE else NONE
+    return [current if current in done and order.end[last] <= max(start, order.end[current] + _SKEW_NS) else last]
+
+
+def _latest_launches(track: Track, calls: Ints) -> Ints:
+    """For each call, the last kernel that its thread launched before it, or NONE."""
+    launch = track.kernels.launch
+    by_launch = np.argsort(launch, kind="stable").astype(np.int64)
+    kernel = take(by_launch, np.searchsorted(launch[by_launch], calls) - 1)
+    same_thread = take(track.ops.thread, take(launch, kernel)) == track.ops.thread[calls]
+    return np.where(same_thread, kernel, NONE)
+
+
+def copy_waits(track: Track, properties: list[dict[str, Any]]) -> Iterator[Wait]:
+    """A copy to or from pageable memory holds its call until it is done. So does any launch in blocking mode."""
+    kernels = track.kernels
+    called, returned = track.launch_times(0), take(track.time[track.close], kernels.launch, 0)
+    alone = (kernels.launch != NONE) & (np.bincount(kernels.launch + 1, minlength=1)[kernels.launch + 1] == 1)
+    for kernel in where(alone & (kernels.kind == KernelKind.COPY)).tolist():
+        call, start, end = int(kernels.launch[kernel]), int(called[kernel]), int(returned[kernel])
+        name, call_name, direction = kernels.name[kernel], track.ops.name[call], properties[kernel].get("direction")
+        finished = kernels.end[kernel] <= end + _skew(start, end)
+        synchronous = "Async" not in call_name and "emcpy" in call_name
+        if direction in ("DtoD", "PtoP"):
+            blocks = synchronous and finished
+        elif synchronous or "Pageable" in name:
+            blocks = finished or kernels.start[kernel] < end
+        else:
+            # ROCm does not say which memory is pinned.
+            blocks = finished and (direction == "DtoH" or "Pinned" not in name)
+        if blocks:
+            yield Wait(call, True, len(track.ops) + kernel, True, WaitKind.COPY, True)
+    plain = alone & (kernels.kind == KernelKind.COMPUTE)
+    held = where(plain & (kernels.end <= returned))
+    if len(held) >= max(_ENOUGH_LAUNCHES, _BLOCKING_LAUNCHES * np.count_nonzero(plain)):
+        for kernel in held.tolist():
+            yield Wait(int(kernels.launch[kernel]), True, len(track.ops) + kernel, True, WaitKind.SYNC, True)
+
+
+def full_queue_waits(track: Track, queues: Queues, blocking: set[int]) -> Iterator[Wait]:
+    """Also marks each queue that was found to fill. The `blocking` calls are long for another reason."""
+    for queue in queues.streams:
+        if queue.kernels.greatest >= _SHALLOWEST_FULL_QUEUE:
+            waits = _blocked_launches(track, queue, queues.depth[queue.rows], blocking)
+            queue.fills = bool(waits)
+            yield from waits
+
+
+def _blocked_launches(track: Track, queue: Queue, depth: Ints, blocking: set[int]) -> list[Wait]:
+    launch, starts = track.kernels.launch[queue.rows], track.kernels.start[queue.rows]
+    # In a shallow queue, one kernel more or less is within the blur of when a call begins.
+    brim = min(FULL_SHARE * queue.kernels.greatest, queue.kernels.greatest - 1)
+    calls = np.setdiff1d(launch[depth >= brim], ints(blocking))
+    unhindered = launch[(launch != NONE) & (depth < brim)]
+    usual = np.median(track.duration[unhindered]) if len(unhindered) else 0
+    called, returned = track.time[track.open[calls]], track.time[track.close[calls]]
+    freed = np.searchsorted(starts, returned, side="right") - 1
+    held = starts[freed] - called
+    blocked = (freed >= 0) & (held > usual) & (returned - starts[freed] <= np.minimum(_WAKE_NS, held))
+    blocked &= launch[freed] != calls
+    # A queue that merely peaks spends its time near the top in ordinary calls; a full one spends it blocked.
+    if 2 * held[blocked].sum() < queue.kernels.while_(queue.kernels.level >= FULL_SHARE * queue.kernels.greatest).total:
+        return []
+    first = len(track.ops) + queue.rows.start
+    return [
+        Wait(call, True, first + kernel, False, WaitKind.QUEUE_FULL, True)
+        for call, kernel in zip(calls[blocked].tolist(), freed[blocked].tolist(), strict=True)
+    ]

@@ -1,0 +1,58 @@
+"""The steps of a job as a whole, and the path that crosses its ranks."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from etgraph.analysis.paths import Lane, Segments, Walker
+from etgraph.analysis.steps import Window
+
+
+@dataclass
+class JobWindow:
+    step: int
+    start: int
+    end: int
+    lane: int
+    last_point: int
+    partial: bool
+
+
+@dataclass
+class Paths:
+    """The critical path of each window in turn, down to the innermost op."""
+
+    detail: Segments
+    inferred_ns: list[int]
+
+
+def job_windows(windows: list[list[Window]]) -> list[JobWindow]:
+    """From the previous job step's end, or for the first from the latest start, to the latest end."""
+    by_step: dict[int, list[tuple[int, Window]]] = defaultdict(list)
+    for lane, own in enumerate(windows):
+        for window in own:
+            by_step[window.step].append((lane, window))
+    lanes = sum(1 for own in windows if own)
+    found: list[JobWindow] = []
+    for step, parts in sorted(by_step.items()):
+        lane, last = max(parts, key=lambda part: part[1].end)
+        follows = bool(found) and step == found[-1].step + 1
+        start = found[-1].end if follows else max([w.start for _, w in parts] + [w.end for w in found[-1:]])
+        partial = len(parts) < lanes or any(window.partial for _, window in parts)
+        found.append(JobWindow(step, start, max(start, last.end), lane, last.last_point, partial))
+    return found
+
+
+def rank_paths(lanes: list[Lane], lane: int, windows: list[Window]) -> Paths:
+    walker = Walker(lanes)
+    for window in windows:
+        walker.walk(lane, window.last_point, window.start, window.end)
+    return Paths(walker.segments(), [walker.inferred_ns(walk) for walk in range(len(windows))])
+
+
+def job_paths(lanes: list[Lane], windows: list[JobWindow]) -> Paths:
+    walker = Walker(lanes, crossing=True)
+    for window in windows:
+        walker.walk(window.lane, window.last_point, window.start, window.end)
+    return Paths(walker.segments(), [walker.inferred_ns(walk) for walk in range(len(windows))])

@@ -1,0 +1,104 @@
+"""Longest paths over a schedule, forwards and backwards.
+
+Only the points where threads and streams meet become nodes. Between two of them a thread is a plain sum, so a trace
+of a million ops with few kernels makes a tiny graph.
+"""
+
+from __future__ import annotations
+
+import heapq
+
+import numpy as np
+
+from etgraph.analysis.schedule import Edges
+from etgraph.analysis.track import Track
+from etgraph.model.columns import UNKNOWN, Ints, ints, where
+
+
+def join(parts: list[Edges]) -> Edges:
+    return Edges(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+
+
+class Network:
+    def __init__(self, track: Track, work: Ints, durations: Ints, edges: Edges, pinned: Ints) -> None:
+        """`work` is per host point and `durations` per kernel. `pinned` points become nodes in any case."""
+        host = track.host_points
+        is_node = np.ones(len(track.time), dtype=bool)
+        is_node[:host] = track.first | np.roll(track.first, -1)
+        is_node[edges.source] = is_node[edges.target] = is_node[pinned] = True
+        self.points = where(is_node)
+        self.node: Ints = np.cumsum(is_node) - 1
+        """Per point: its node, or the nearest one before it on its thread."""
+        self._is_node = is_node
+        self._elapsed = np.concatenate([np.cumsum(work) - work, np.zeros(len(track.time) - host, dtype=np.int64)])
+        on_host = self.points[self.points < host]
+        later = where(~track.first[on_host])
+        chain = Edges(
+            on_host[later - 1], on_host[later], self._elapsed[on_host[later]] - self._elapsed[on_host[later - 1]]
+        )
+        every = join([edges, chain, Edges(track.kernel_starts, track.kernel_starts + 1, durations)])
+        self.edges = Edges(self.node[every.source], self.node[every.target], every.lag)
+
+    def fill_forwards(self, times: Ints) -> Ints:
+        """Every point's time, given the nodes'."""
+        result: Ints = times[self.node] + self._elapsed - self._elapsed[self.points[self.node]]
+        return result
+
+    def fill_backwards(self, times: Ints) -> Ints:
+        following = self.node + ~self._is_node
+        result: Ints = times[following] + self._elapsed - self._elapsed[self.points[following]]
+        return result
+
+
+def in_order(recorded: Ints, edges: Edges) -> list[tuple[int, int, int]]:
+    """The edges, each after all edges into its source.
+
+    Skewed clocks can make inferred waits form a ring. It is opened at its earliest node, which loses the edges into it.
+    """
+    count = len(recorded)
+    by_source = np.argsort(edges.source, kind="stable")
+    bounds = np.searchsorted(edges.source[by_source], np.arange(count + 1)).tolist()
+    targets, lags = edges.target[by_source].tolist(), edges.lag[by_source].tolist()
+    pending = np.bincount(edges.target, minlength=count).tolist()
+    ready = [node for node, inputs in enumerate(pending) if not inputs]
+    stuck: list[tuple[int, int]] | None = None
+    ordered = []
+    while True:
+        while ready:
+            node = ready.pop()
+            for edge in range(bounds[node], bounds[node + 1]):
+                target = targets[edge]
+                if pending[target]:
+                    ordered.append((node, target, lags[edge]))
+                    pending[target] -= 1
+                    if not pending[target]:
+                        ready.append(target)
+        if stuck is None:
+            stuck = sorted((int(recorded[node]), node) for node, inputs in enumerate(pending) if inputs)
+        while stuck and not pending[stuck[0][1]]:
+            heapq.heappop(stuck)
+        if not stuck:
+            return ordered
+        ready.append(stuck[0][1])
+        pending[stuck[0][1]] = 0
+
+
+def earliest(recorded: Ints, edges: Edges) -> Ints:
+    """Each node as soon as its dependencies allow. One that has none stays where it was."""
+    times = [UNKNOWN] * len(recorded)
+    fixed = recorded.tolist()
+    for source, target, lag in in_order(recorded, edges):
+        time = (fixed[source] if times[source] == UNKNOWN else times[source]) + lag
+        if time > times[target]:
+            times[target] = time
+    result = ints(times)
+    return np.where(result == UNKNOWN, recorded, result)
+
+
+def latest(recorded: Ints, edges: Edges, deadlines: Ints) -> Ints:
+    """Each node as late as it can be without any node missing its deadline."""
+    times = deadlines.tolist()
+    for source, target, lag in reversed(in_order(recorded, edges)):
+        if times[target] - lag < times[source]:
+            times[source] = times[target] - lag
+    return ints(times)

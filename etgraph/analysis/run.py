@@ -1,0 +1,155 @@
+"""Everything that is computed once, at ingest, for all ranks of a run."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from etgraph.analysis import blame, collectives, job
+from etgraph.analysis.collectives import Collective, Member
+from etgraph.analysis.drains import Drains, find_drains
+from etgraph.analysis.paths import Arrival, Lane
+from etgraph.analysis.queues import Queues, measure_queues
+from etgraph.analysis.schedule import Schedule
+from etgraph.analysis.scopes import Scopes, find_scopes
+from etgraph.analysis.slack import find_slack
+from etgraph.analysis.steps import Marking, Window, find_windows, kernel_steps, mark_steps, spread_by_order
+from etgraph.analysis.track import Track
+from etgraph.analysis.waits import find_waits
+from etgraph.errors import UsageError
+from etgraph.model.columns import NONE, UNKNOWN, Ints
+from etgraph.model.rank import Rank
+
+
+@dataclass
+class RankAnalysis:
+    rank: Rank
+    clock_offset: int
+    marking: Marking
+    scopes: Scopes
+    schedule: Schedule
+    queues: Queues
+    windows: list[Window]
+    paths: job.Paths
+    slack: Ints
+    gaps: blame.Gaps
+    drains: list[Drains]
+
+    @property
+    def track(self) -> Track:
+        return self.schedule.track
+
+    def node_of(self, member: Member) -> int:
+        return member.row + member.on_device * len(self.track.ops)
+
+
+@dataclass
+class RunAnalysis:
+    origin: int | None
+    """The moment that all stored times count from, on the first rank's clock."""
+    ranks: list[RankAnalysis]
+    lanes: list[Lane]
+    collectives: list[Collective]
+    job_windows: list[job.JobWindow] = field(default_factory=list)
+    job_paths: job.Paths | None = None
+    warnings: list[str] = field(default_factory=list)
+
+
+def analyse(ranks: list[Rank], step_marker: re.Pattern[str] | None = None) -> RunAnalysis:
+    """Moves the ranks' times, in place, onto one clock that starts at 0."""
+    markings = [_marking(rank, step_marker) for rank in ranks]
+    if step_marker and all(NONE in marking.markers.values() for marking in markings):
+        raise UsageError(f"No op's name matches the step marker {step_marker.pattern!r}. Check --step-marker.")
+    members = [collectives.members_of(lane, *entry) for lane, entry in enumerate(zip(ranks, markings, strict=True))]
+    matched = collectives.match(members, [rank.number for rank in ranks])
+    offsets = collectives.clock_offsets(matched, [rank.host_name for rank in ranks])
+    origin = _move_clocks(ranks, members, offsets)
+    matched = collectives.drop_impossible(matched)
+    measured = [_schedule(rank, marking) for rank, marking in zip(ranks, markings, strict=True)]
+    lanes = [Lane(schedule) for schedule, _ in measured]
+    for collective in matched:
+        for member in collective.members:
+            if (late := collectives.awaited(collective, member)) is not None:
+                own, other = (m.row + m.on_device * len(lanes[m.lane].schedule.track.ops) for m in (member, late))
+                lanes[member.lane].late[own] = Arrival(late.start, late.lane, other)
+    run = RunAnalysis(origin, [], lanes, matched)
+    for lane, (rank, marking, (schedule, queues)) in enumerate(zip(ranks, markings, measured, strict=True)):
+        windows = find_windows(schedule.track, marking)
+        run.ranks.append(
+            RankAnalysis(
+                rank=rank,
+                clock_offset=offsets[lane],
+                marking=marking,
+                scopes=find_scopes(rank.ops, rank.op_details.forward, list(marking.markers.values())),
+                schedule=schedule,
+                queues=queues,
+                windows=windows,
+                paths=job.rank_paths(lanes, lane, windows),
+                slack=find_slack(schedule, windows, kernel_steps(marking, schedule.track.kernels.launch)),
+                gaps=blame.device_gaps(lanes, lane, windows),
+                drains=[find_drains(schedule, queue) for queue in queues.streams],
+            )
+        )
+    if sum(1 for rank in run.ranks if rank.windows) > 1:
+        run.job_windows = job.job_windows([rank.windows for rank in run.ranks])
+        run.job_paths = job.job_paths(lanes, run.job_windows)
+    run.warnings = _warnings(run)
+    return run
+
+
+def _marking(rank: Rank, step_marker: re.Pattern[str] | None) -> Marking:
+    marking = mark_steps(rank.ops, step_marker)
+    if not rank.has_timeline:
+        spread_by_order(marking, rank.op_details.et_id)
+    return marking
+
+
+def _schedule(rank: Rank, marking: Marking) -> tuple[Schedule, Queues]:
+    ops = rank.ops.timed()
+    track = Track(ops, rank.kernels.timed(len(ops)))
+    queues = measure_queues(track)
+    return Schedule(track, find_waits(rank, track, marking, queues)), queues
+
+
+def _move_clocks(ranks: list[Rank], members: list[list[Member]], offsets: list[int]) -> int | None:
+    firsts = [
+        int(start[start != UNKNOWN].min()) + offset
+        for rank, offset in zip(ranks, offsets, strict=True)
+        for start in (rank.ops.start, rank.kernels.start)
+        if np.any(start != UNKNOWN)
+    ]
+    if not firsts:
+        return None
+    for rank, own, offset in zip(ranks, members, offsets, strict=True):
+        shift = offset - min(firsts)
+        memory = [rank.memory.time] if rank.memory else []
+        for times in (rank.ops.start, rank.ops.end, rank.kernels.start, rank.kernels.end, *memory):
+            times[times != UNKNOWN] += shift
+        for member in own:
+            if member.timed:
+                member.start, member.end = member.start + shift, member.end + shift
+    return min(firsts)
+
+
+def _warnings(run: RunAnalysis) -> list[str]:
+    found = []
+    for analysis in run.ranks:
+        where, early = analysis.rank.files[0], analysis.queues.early
+        if early.any():
+            found.append(
+                f"{where}: {np.count_nonzero(early):,} kernel(s) are stamped before their launch, by up to "
+                f"{early.max() / 1000:,.1f} us of clock skew. Their launch delay counts as 0."
+            )
+        if analysis.marking.renumbered:
+            found.append(f"{where}: the step numbers repeat or go backwards, so steps are numbered from 0 in order.")
+        if analysis.clock_offset:
+            found.append(
+                f"Rank {analysis.rank.number}'s clock was moved by {analysis.clock_offset / 1e6:+,.3f} ms, "
+                "so that its collectives end with the other ranks'."
+            )
+    alone = sum(len(collective.members) == 1 for collective in run.collectives)
+    if len(run.ranks) > 1 and alone:
+        found.append(f"{alone:,} of {len(run.collectives):,} collective(s) have no partner on another rank.")
+    return found

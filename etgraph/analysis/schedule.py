@@ -1,0 +1,127 @@
+"""The dependencies between a rank's points, with lags that reproduce the recorded times exactly.
+
+Each point happens at the greatest of `source's time + lag` over its dependencies. The one satisfied last is its
+*binding* dependency, and has the recorded lag. The others get the lag that they would have had if they had been last.
+Critical paths follow binding dependencies; slack and replay use them all.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from etgraph.analysis.track import Track
+from etgraph.model.columns import NONE, UNKNOWN, Ints, filled, ints, take, where
+from etgraph.model.kinds import KernelKind
+from etgraph.model.rank import Wait
+
+# Queued kernels follow each other within a few microseconds. After a longer pause, a launch call that was still
+# running, as when it loads a module, was what the kernel waited for.
+_QUEUED_GAP_NS = 10_000
+
+
+class Edges(NamedTuple):
+    source: Ints
+    target: Ints
+    lag: Ints
+
+
+@dataclass
+class Binding:
+    wait: Wait
+    since: int
+    """When the waiter was otherwise ready."""
+
+
+class Schedule:
+    def __init__(self, track: Track, waits: list[Wait]) -> None:
+        self.track, self.waits = track, waits
+        self.work: Ints = np.diff(track.time[: track.host_points], append=0)
+        """Per host point: the time until the thread's next point, without what was spent waiting."""
+        self.work[np.roll(track.first, -1)] = 0
+        self.source = filled(len(track.time), NONE)
+        """Per point: the source of its binding dependency. NONE means the point before it, if there is one."""
+        self.binding: dict[int, Binding] = {}
+        by_point: dict[int, list[tuple[int, Wait]]] = defaultdict(list)
+        for wait in waits:
+            by_point[track.point(wait.waiter, wait.at_end)].append((track.point(wait.target, wait.for_end), wait))
+        edges: list[tuple[int, int, int]] = []
+        self.edge_waits: list[Wait] = []
+        """The wait behind each of `wait_edges`."""
+        ready = self._bind_kernels()
+        for point, sources in by_point.items():
+            if point < track.host_points:
+                since = UNKNOWN if track.first[point] else int(track.time[point - 1])
+            else:
+                since = int(ready[point // 2 - len(track.ops)])
+            self._bind(point, since, sources)
+        self.kernel_edges, queued_lag = self._kernel_edges()
+        for point, sources in by_point.items():
+            edges += self._wait_edges(point, sources, queued_lag)
+            self.edge_waits += [wait for _, wait in sources]
+        self.wait_edges = Edges(*(ints([edge[column] for edge in edges]) for column in range(3)))
+
+    def _bind_kernels(self) -> Ints:
+        """Bind each kernel to its launch or its predecessor. Returns when both were satisfied."""
+        track, kernels = self.track, self.track.kernels
+        launched, free = track.launch_times(UNKNOWN), take(kernels.end, track.previous, UNKNOWN)
+        returned = take(track.time[track.close], kernels.launch, UNKNOWN)
+        slow_call = (
+            (free < returned)
+            & (kernels.start > free + _QUEUED_GAP_NS)
+            & (kernels.kind != KernelKind.COPY)
+            & (take(kernels.launch, track.previous) != kernels.launch)
+        )
+        by_launch = (kernels.launch != NONE) & ((launched >= free) | slow_call)
+        after = take(track.kernel_starts + 1, track.previous)
+        self.source[track.kernel_starts] = np.where(by_launch, take(track.open, kernels.launch), after)
+        return np.maximum(launched, free)
+
+    def _bind(self, point: int, since: int, sources: list[tuple[int, Wait]]) -> None:
+        time = self.track.time
+        source, wait = max(sources, key=lambda entry: time[entry[0]])
+        if time[source] > since:
+            self.source[point] = source
+            self.binding[point] = Binding(wait, int(time[source]) if since == UNKNOWN else since)
+            if point < self.track.host_points and since != UNKNOWN:
+                self.work[point - 1] = max(0, int(time[point] - time[source]))
+
+    def _kernel_edges(self) -> tuple[Edges, int]:
+        track, kernels = self.track, self.track.kernels
+        starts, bound = track.kernel_starts, self.source[track.kernel_starts]
+        sources = (take(track.open, kernels.launch), take(starts + 1, track.previous))
+        lags = [kernels.start - take(track.time, source, 0) for source in sources]
+        seen = [lag[(source == bound) & (source != NONE)] for source, lag in zip(sources, lags, strict=True)]
+        # The lower median, so that a lag that really occurred is used.
+        usual = [max(0, int(np.sort(lag)[(len(lag) - 1) // 2])) if len(lag) else None for lag in seen]
+        launch_lag = usual[0] if usual[0] is not None else usual[1] or 0
+        queued_lag = usual[1] if usual[1] is not None else launch_lag
+        parts = []
+        for source, lag, typical in zip(sources, lags, (launch_lag, queued_lag), strict=True):
+            rows = where(source != NONE)
+            parts.append((source[rows], starts[rows], np.where(source == bound, lag, np.minimum(lag, typical))[rows]))
+        return Edges(*(np.concatenate(column) for column in zip(*parts, strict=True))), queued_lag
+
+    def _wait_edges(self, point: int, sources: list[tuple[int, Wait]], queued_lag: int) -> list[tuple[int, int, int]]:
+        time, bound = self.track.time, int(self.source[point])
+        if point >= self.track.host_points:
+            usual = queued_lag
+        else:
+            usual = int(time[point] - time[bound]) if self.track.first[point] else int(self.work[point - 1])
+        edges = []
+        for source, _ in sources:
+            lag = int(time[point] - time[source])
+            edges.append((source, point, lag if source == bound else min(lag, usual)))
+        return edges
+
+    @cached_property
+    def stop(self) -> Ints:
+        """Per host point: the nearest point at or before it where a walk backwards leaves plain thread order."""
+        track = self.track
+        stops = track.first | (self.source[: track.host_points] != NONE)
+        stops[track.close[track.gloo]] = True
+        return np.maximum.accumulate(np.where(stops, np.arange(track.host_points), 0))

@@ -1,0 +1,142 @@
+"""Steps, and the window of time that each one accounts for."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from statistics import median
+
+import numpy as np
+
+from etgraph.analysis.track import Track
+from etgraph.model import names
+from etgraph.model.columns import NONE, UNKNOWN, Ints, filled, groups, ints, take, where
+from etgraph.model.intervals import Union
+from etgraph.model.kinds import OpKind
+from etgraph.model.rank import Ops
+
+# A step is partial once this much of its window runs kernels from before the first step.
+_ABSORBED_SHARE = 0.01
+# A last step with under this share of the usual ops and of the usual length was cut off by the profiler.
+_STUB_SHARE = 0.5
+
+
+@dataclass
+class Marking:
+    """Which step each op is in. Without markers there is one step, 0, whose marker is NONE."""
+
+    markers: dict[int, int]
+    step: Ints
+    renumbered: bool = False
+
+
+@dataclass
+class Window:
+    step: int
+    marker: int
+    start: int
+    end: int
+    last_point: int
+    """Where the critical path begins its walk backwards."""
+    partial: bool = False
+
+
+def mark_steps(ops: Ops, pattern: re.Pattern[str] | None) -> Marking:
+    timed = ops.start != UNKNOWN
+    marked = ops.named((pattern or names.STEP_MARKER).search)
+    rows = where(ops.outermost(marked & timed if timed.any() else marked))
+    if timed.any():
+        rows = rows[np.lexsort((-ops.end[rows], ops.start[rows]))]
+        # A marker that repeats on another thread at the same time is the same step.
+        reach = np.maximum.accumulate(ops.end[rows])
+        rows = rows[np.append(True, ops.start[rows[1:]] + ops.end[rows[1:]] >= 2 * reach[:-1])[: len(rows)]]
+    if not len(rows):
+        return Marking({0: NONE}, filled(len(ops), 0))
+    stated = [_number(ops.name[row]) for row in rows.tolist()]
+    numbers = [number for number in stated if number is not None]
+    renumbered = len(numbers) < len(rows) or numbers != sorted(set(numbers))
+    if renumbered:
+        numbers = list(range(len(rows)))
+    own = filled(len(ops), NONE)
+    own[rows] = numbers
+    if timed.any():
+        index = np.searchsorted(ops.start[rows], ops.start, side="right") - 1
+        inside = timed & (index >= 0) & (ops.start < ops.end[rows][index])
+        own = np.where(inside & (own == NONE), ints(numbers)[index], own)
+        anchored = (own != NONE) | (timed & (ops.end > ops.start))
+    else:
+        anchored = own != NONE
+    step = take(own, ops.nearest(anchored))
+    return Marking(dict(zip(numbers, rows.tolist(), strict=True)), step, renumbered and pattern is None)
+
+
+def spread_by_order(marking: Marking, et_id: Ints) -> None:
+    """Without times, an op on another thread belongs to the step that was entered last before it."""
+    markers = ints(marking.markers.values())
+    if markers[0] == NONE:
+        return
+    order = np.argsort(et_id[markers])
+    index = np.searchsorted(et_id[markers][order], et_id, side="right") - 1
+    entered = take(ints(marking.markers)[order], index.astype(np.int64))
+    marking.step = np.where(marking.step == NONE, entered, marking.step)
+
+
+def kernel_steps(marking: Marking, launch: Ints) -> Ints:
+    return take(marking.step, launch, 0 if NONE in marking.markers.values() else NONE)
+
+
+def find_windows(track: Track, marking: Marking) -> list[Window]:
+    ops, kernels = track.ops, track.kernels
+    if not len(track.time):
+        return []
+    if NONE in marking.markers.values():
+        return [_whole_trace(track)]
+    step = kernel_steps(marking, kernels.launch)
+    last_kernel = {number: int(rows[kernels.end[rows].argmax()]) for number, rows in groups(step).items()}
+    windows: list[Window] = []
+    for number, marker in marking.markers.items():
+        start, end, point = int(ops.start[marker]), int(ops.end[marker]), int(track.close[marker])
+        if (kernel := last_kernel.get(number)) is not None and kernels.end[kernel] > end:
+            end, point = int(kernels.end[kernel]), int(track.kernel_starts[kernel]) + 1
+        start = max(start, windows[-1].end) if windows else start
+        windows.append(Window(number, marker, start, max(start, end), point))
+    _flag_partial(track, marking, windows)
+    return windows
+
+
+def _whole_trace(track: Track) -> Window:
+    ops, kernels = track.ops, track.kernels
+    # A thread that only sleeps or polls may outlast the work, but nothing waited for it.
+    working = np.isin(ops.kind, (OpKind.OP, OpKind.ANNOTATION))
+    working[kernels.launch[kernels.launch != NONE]] = True
+    threads = {*ops.thread[working].tolist(), track.main_thread}
+    points = np.concatenate(
+        [ints([span.stop - 1 for thread, span in track.threads.items() if thread in threads]), track.kernel_starts + 1]
+    )
+    start, end = np.concatenate([ops.start, kernels.start]).min(), np.concatenate([ops.end, kernels.end]).max()
+    return Window(0, NONE, int(start), int(end), int(points[track.time[points].argmax()]))
+
+
+def _flag_partial(track: Track, marking: Marking, windows: list[Window]) -> None:
+    kernels = track.kernels
+    began = track.ops.start[windows[0].marker]
+    launched = track.launch_times(UNKNOWN)
+    earlier = np.zeros(len(kernels), dtype=bool)
+    for span in track.streams.values():
+        recorded = np.maximum.accumulate(launched[span]) >= began
+        earlier[span] = ~recorded & (recorded[-1] | (launched[span] != UNKNOWN) | (kernels.start[span][0] < began))
+    absorbed = Union(kernels.start[earlier], kernels.end[earlier])
+    for window in windows:
+        window.partial = absorbed.within(window.start, window.end) > _ABSORBED_SHARE * (window.end - window.start)
+    *others, last = windows
+    if others:
+        counts = {number: len(rows) for number, rows in groups(marking.step).items()}
+        lengths = track.ops.end - track.ops.start
+        few = counts[last.step] < _STUB_SHARE * median(counts[window.step] for window in others)
+        short = lengths[last.marker] < _STUB_SHARE * median(int(lengths[window.marker]) for window in others)
+        last.partial |= bool(few and short) or last.end == last.start
+
+
+def _number(name: str) -> int | None:
+    match = re.search(r"(?<![0-9])([0-9]{1,15})[^0-9]*$", name)
+    return int(match[1]) if match else None

@@ -1,0 +1,101 @@
+"""Kernels that wait for an event recorded on another stream.
+
+`cudaStreamWaitEvent` names neither stream nor event in a trace. Without a `cuda_sync` record, the wait holds back the
+next kernel of some stream until a kernel issued earlier on another has ended, and timing has to tell which.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+
+import numpy as np
+
+from etgraph.analysis.issue_order import IssueOrder, Stream
+from etgraph.analysis.track import Track
+from etgraph.model.columns import NONE, UNKNOWN, take, where
+from etgraph.model.kinds import OpKind, WaitKind
+from etgraph.model.rank import Wait
+from etgraph.model.traces import SyncRecord
+
+# A kernel begins within about 20 microseconds of its launch, and 5 of the one before it, unless something holds it.
+_LAUNCH_LATENCY_NS = 20_000
+_QUEUED_LATENCY_NS = 5_000
+# A released kernel begins this soon after the kernel that it waited for; rounding can put it a little earlier.
+_RELEASE_NS = 50_000
+_ROUNDING_NS = 1_000
+
+
+def event_waits(
+    track: Track, order: IssueOrder, records: dict[int, SyncRecord], call_of: dict[int, int]
+) -> Iterator[Wait]:
+    if len(order.streams) < 2:
+        return
+    ops = track.ops
+    calls = where((ops.kind == OpKind.RUNTIME) & ops.named(lambda name: "WaitEvent" in name or "waitOnEvent" in name))
+    found: dict[tuple[int, int], bool] = {}
+    unexplained = []
+    for call in calls.tolist():
+        record = records.get(call)
+        if record is None or record.recorded_by not in call_of or record.wait_on_stream == NONE:
+            unexplained.append(call)
+            continue
+        waiter = order.next_on((record.device, record.stream), int(track.time[track.open[call]]))
+        recorded = int(track.time[track.open[call_of[record.recorded_by]]])
+        target = order.tail((record.device, record.wait_on_stream), recorded)
+        if waiter is not None and target is not None and record.stream != record.wait_on_stream:
+            found[waiter, target] = False
+    for pair in (*_by_delay(track, order, unexplained, listed=bool(len(calls))), *_by_call(track, order, unexplained)):
+        found.setdefault(pair, True)
+    for (waiter, target), inferred in found.items():
+        if order.end[target] <= order.start[waiter] + _RELEASE_NS:
+            yield Wait(len(ops) + waiter, False, len(ops) + target, True, WaitKind.EVENT, inferred)
+
+
+def _neighbours(track: Track, order: IssueOrder, kernel: int) -> list[Stream]:
+    device, own = int(track.kernels.device[kernel]), int(track.kernels.stream[kernel])
+    return [stream for stream in order.streams if stream[0] == device and stream[1] != own]
+
+
+def _by_delay(track: Track, order: IssueOrder, calls: list[int], *, listed: bool) -> Iterator[tuple[int, int]]:
+    """Kernels that begin late, just as a kernel on another stream ends. `listed`: the trace records wait calls."""
+    kernels = track.kernels
+    call_times = sorted(track.time[track.open[calls]].tolist())
+    launched, free = track.launch_times(UNKNOWN), take(kernels.end, track.previous, UNKNOWN)
+    late = (kernels.start > launched + _LAUNCH_LATENCY_NS) & (kernels.start > free + _QUEUED_LATENCY_NS)
+    graphed = np.bincount(kernels.launch + 1, minlength=1)[kernels.launch + 1] > 1
+    for kernel in where(late).tolist():
+        start, issued, previous = order.start[kernel], order.issued[kernel], int(track.previous[kernel])
+        # Neither a graph's own dependencies nor those from before the recording appear as calls.
+        before = issued + 1
+        if listed and not graphed[kernel] and issued != UNKNOWN:
+            index = bisect_right(call_times, issued) - 1
+            if index < 0 or (previous != NONE and call_times[index] < order.issued[previous]):
+                continue
+            before = call_times[index]
+        ended = order.tails(before, start + _ROUNDING_NS, _neighbours(track, order, kernel))
+        target = max((k for k in ended if order.start[k] < start), key=order.end.__getitem__, default=None)
+        ready = max(int(launched[kernel]), int(free[kernel]))
+        if target is not None and order.end[target] > ready:
+            held = start - ready if ready != UNKNOWN else 0
+            if start - order.end[target] <= max(_RELEASE_NS, held // 10):
+                yield kernel, target
+
+
+def _by_call(track: Track, order: IssueOrder, calls: list[int]) -> Iterator[tuple[int, int]]:
+    """Waits that held nothing back leave no mark in time, yet a what-if needs them.
+
+    The usual pattern is assumed: the thread's next launch waits for the latest kernel of another stream.
+    """
+    launch = track.kernels.launch
+    by_launch = np.argsort(launch, kind="stable")
+    launches, thread = launch[by_launch].tolist(), track.ops.thread
+    for call in calls:
+        index = bisect_left(launches, call)
+        if index == len(launches) or thread[launches[index]] != thread[call]:
+            continue
+        kernel = int(by_launch[index])
+        tails = order.tails(int(track.time[track.open[call]]), streams=_neighbours(track, order, kernel))
+        target = max(tails, key=order.issued.__getitem__, default=None)
+        if target is not None and order.end[target] <= order.start[kernel]:
+            yield kernel, target

@@ -1,0 +1,155 @@
+"""One rank's timed events as a sequence of points.
+
+Every op has an opening and a closing point, numbered in the order in which its thread passes them, so the stretch
+between two neighbouring points belongs to exactly one innermost op. Kernels' starts and ends follow the host's points.
+Nodes are numbered likewise: ops first, then kernels.
+"""
+
+from __future__ import annotations
+
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from etgraph.model import names
+from etgraph.model.columns import NONE, Bools, Ints, filled, groups, take, where
+from etgraph.model.kinds import Cause, KernelKind, OpKind
+from etgraph.model.rank import Kernels, Ops
+
+KERNEL_CAUSES = {
+    KernelKind.COMPUTE: Cause.COMPUTE,
+    KernelKind.COMM: Cause.COMM,
+    KernelKind.COPY: Cause.COPY,
+    KernelKind.MEMSET: Cause.COPY,
+}
+
+
+class Track:
+    def __init__(self, ops: Ops, kernels: Kernels) -> None:
+        self.ops, self.kernels = ops, kernels
+        count = len(ops)
+        self.host_points = 2 * count
+        self.size = ops.inclusive(filled(count, 1))
+        self.open: Ints = 2 * np.arange(count) - ops.depth
+        self.close: Ints = self.open + 2 * self.size - 1
+        self.node = filled(2 * count, 0)
+        """The op that each host point opens or closes."""
+        self.node[self.open] = self.node[self.close] = np.arange(count)
+        self.inner = self.node.copy()
+        """The innermost op after each host point, or NONE between top-level ops."""
+        self.inner[self.close] = ops.parent
+        self.thread: Ints = ops.thread[self.node]
+        edges = [0, *(np.flatnonzero(np.diff(self.thread)) + 1).tolist(), 2 * count] if count else []
+        self.threads = {int(self.thread[a]): slice(a, b) for a, b in pairwise(edges)}
+        self.first = np.zeros(2 * count, dtype=bool)
+        self.first[edges[:-1]] = True
+        self.time = np.concatenate([self._host_times(), np.column_stack([kernels.start, kernels.end]).ravel()])
+        self.streams = kernels.streams()
+
+    def _host_times(self) -> Ints:
+        """Recorded times, adjusted just enough that ops nest properly although real ones overlap a little."""
+        ops = self.ops
+        end, frame = ops.end.copy(), ops.kind == OpKind.FRAME
+        levels = [rows for depth, rows in sorted(groups(ops.depth).items()) if depth]
+        # Python frames give way to everything else: an annotation begins in one frame and ends in another.
+        for rows in reversed(levels):
+            framed = rows[frame[ops.parent[rows]]]
+            np.maximum.at(end, ops.parent[framed], end[framed])
+        frames = where(frame & (np.arange(len(ops)) + self.size < len(ops)))
+        after = frames + self.size[frames]
+        sibling = (ops.parent[after] == ops.parent[frames]) & (ops.thread[after] == ops.thread[frames])
+        end[frames[sibling]] = np.minimum(end[frames[sibling]], ops.start[after[sibling]])
+        for rows in levels:
+            end[rows] = np.minimum(end[rows], end[ops.parent[rows]])
+        time = filled(self.host_points, 0)
+        time[self.open], time[self.close] = np.minimum(ops.start, end), end
+        for span in self.threads.values():
+            np.maximum.accumulate(time[span], out=time[span])
+        return time
+
+    def point(self, node: int, end: bool) -> int:
+        if node >= len(self.ops):
+            return 2 * node + end
+        return int(self.close[node] if end else self.open[node])
+
+    def moment(self, point: int) -> tuple[int, bool]:
+        """The inverse of `point`."""
+        if point >= self.host_points:
+            return point // 2, bool(point % 2)
+        node = int(self.node[point])
+        return node, int(self.open[node]) != point
+
+    def interval_at(self, thread: int, time: Ints) -> Ints:
+        """The last point of a thread at or before each time. Before the thread's first, the point before that."""
+        span = self.threads[thread]
+        return (span.start + np.searchsorted(self.time[span], time, side="right") - 1).astype(np.int64)
+
+    @cached_property
+    def kernel_starts(self) -> Ints:
+        """The point at which each kernel starts. The next point is its end."""
+        return self.host_points + 2 * np.arange(len(self.kernels))
+
+    @cached_property
+    def duration(self) -> Ints:
+        return self.time[self.close] - self.time[self.open]
+
+    @cached_property
+    def self_ns(self) -> Ints:
+        children = filled(len(self.ops) + 1, 0)
+        np.add.at(children, self.ops.parent, self.duration)
+        return self.duration - children[:-1]
+
+    @cached_property
+    def reach(self) -> Ints:
+        """For each kernel, the one that ends last among it and those before it on its stream."""
+        reach = np.arange(len(self.kernels))
+        for span in self.streams.values():
+            end = self.kernels.end[span]
+            reach[span] = np.maximum.accumulate(np.where(end == np.maximum.accumulate(end), reach[span], 0))
+        return reach
+
+    @cached_property
+    def previous(self) -> Ints:
+        """The kernel that each kernel follows on its stream, or NONE."""
+        previous = np.roll(self.reach, 1)
+        previous[[span.start for span in self.streams.values()]] = NONE
+        return previous
+
+    @cached_property
+    def gloo(self) -> Bools:
+        """Collectives that run on a host thread."""
+        return self.ops.outermost(self.ops.named(names.is_gloo))
+
+    @cached_property
+    def loader(self) -> Ints:
+        """The data loader call that each op is part of, or NONE. Its annotation is preferred to its Python frame."""
+        ops = self.ops
+        calls = ops.named(names.is_loader)
+        annotated = ops.nearest(ops.outermost(calls & (ops.kind != OpKind.FRAME)))
+        return np.where(annotated != NONE, annotated, ops.nearest(ops.outermost(calls)))
+
+    @cached_property
+    def charge(self) -> tuple[Ints, Ints]:
+        """For each op, the cause of its own time, and the op that a path charges that time to."""
+        ops = self.ops
+        owner = ops.nearest(ops.operator)
+        owner = np.where(owner != NONE, owner, ops.nearest(ops.outermost(ops.kind == OpKind.RUNTIME)))
+        working = (owner != NONE) | (ops.kind == OpKind.OP)
+        cause = np.where(self.loader != NONE, Cause.INPUT, np.where(working, Cause.HOST, Cause.UNTRACED))
+        node = np.where(self.loader != NONE, self.loader, np.where(owner != NONE, owner, np.arange(len(ops))))
+        return cause, node
+
+    @cached_property
+    def main_thread(self) -> int | None:
+        """The thread that runs the program, as opposed to autograd's and other workers."""
+        ops = self.ops
+        if not len(ops):
+            return None
+        ordinary = (ops.kind != OpKind.FRAME) & (ops.nearest(ops.named(names.is_backward) | self.gloo) == NONE)
+        launching = np.isin(np.arange(len(ops)), self.kernels.launch)
+        weight = ordinary * np.where((ops.kind != OpKind.RUNTIME) | launching, len(ops), 0) + 1
+        return int(np.bincount(ops.thread, weights=weight).argmax())
+
+    def launch_times(self, missing: int) -> Ints:
+        return take(self.time[self.open], self.kernels.launch, missing)
