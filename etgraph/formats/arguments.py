@@ -10,8 +10,9 @@ from etgraph.model.dtypes import TENSOR_LIST, dtype_name
 from etgraph.model.text import dumps, loads
 from etgraph.model.traces import Arguments, Slot
 
-_TYPE_TOKEN = re.compile(r"Tensor\(((?:[^()]|\([^()]*\))*)\)|(\w*\[)|(\])|(,)")
+_TYPE_TOKEN = re.compile(r"Tensor\(((?:[^()]|\([^()]*\))*)\)|(\[)|(\])|(,)")
 _NOT_A_DTYPE = {"", "Scalar", "ScalarList", "GenericList", "nullptr (uninitialized)"}
+_MOST_BRACKETS = 64
 _PYTHON_WORDS = {"True": True, "False": False, "None": None, "": None}
 
 
@@ -57,6 +58,9 @@ def _concrete(entry: Any) -> Any:
         return entry
     if entry in _PYTHON_WORDS:
         return _PYTHON_WORDS[entry]
+    if entry.count("[") > _MOST_BRACKETS:
+        # Scalar lists are flat, and the nesting limit does not see inside a string.
+        return entry
     text = re.sub(r"\.(?!\d)", ".0", entry).replace("True", "true").replace("False", "false")
     try:
         return loads(text.encode())

@@ -5,12 +5,15 @@ from __future__ import annotations
 import re
 
 import numpy as np
+from numpy.typing import NDArray
 
 from etgraph.errors import TraceError
 from etgraph.formats.limits import Limits
+from etgraph.formats.repair import RECORD_START
 
 _STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[]{}"))
+_NEW_RECORD = re.compile(rb"\n[ \t]*(?=" + RECORD_START.pattern + rb")")
 _ESCAPE = re.compile(rb"\\.")
 
 
@@ -21,7 +24,17 @@ def longest_record(limits: Limits) -> int:
 
 def check(text: bytes, name: str, limits: Limits) -> None:
     """`text` must begin outside any string. Clean text costs one pass, which counts brackets inside strings too."""
-    if len(text) <= limits.max_string and _depth(text) <= limits.max_nesting:
+    levels = _levels(text)
+    # Measured from the lowest level, so that closing brackets inside a string hide nothing.
+    if len(text) <= limits.max_string and levels.max(initial=0) - levels.min(initial=0) <= limits.max_nesting:
+        return
+    # An incomplete record leaves its brackets open only until the next record begins.
+    for record in _NEW_RECORD.split(text):
+        _check_record(record, name, limits)
+
+
+def _check_record(text: bytes, name: str, limits: Limits) -> None:
+    if len(text) <= limits.max_string and text.count(b"[") + text.count(b"{") <= limits.max_nesting:
         return
     # A string never spans lines in valid JSON, so an unescaped quote misleads only until its line ends.
     outside: list[bytes] = []
@@ -33,13 +46,13 @@ def check(text: bytes, name: str, limits: Limits) -> None:
                 f"{name} has a string longer than the limit of {limits.max_string:,} bytes. "
                 "If it really is a trace, raise the limit with --max-string."
             )
-    if _depth(b"".join(outside)) > limits.max_nesting:
+    if _levels(b"".join(outside)).max(initial=0) > limits.max_nesting:
         raise TraceError(
             f"{name} nests deeper than the limit of {limits.max_nesting} levels. "
             "If it really is a trace, raise the limit with --max-nesting."
         )
 
 
-def _depth(text: bytes) -> int:
+def _levels(text: bytes) -> NDArray[np.int32]:
     steps = np.frombuffer(text.translate(_STEPS, _NOT_BRACKETS), dtype=np.int8)
-    return int(np.cumsum(steps, dtype=np.int32).max(initial=0))
+    return np.cumsum(steps, dtype=np.int32)

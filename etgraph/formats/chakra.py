@@ -23,7 +23,7 @@ from etgraph.model.traces import Comm, DeviceNode, ExecutionTrace
 _METADATA_NODE = 1
 _COMM_NODES = (5, 6, 7)
 _LONGEST_US = 2**40
-_REPR_TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|\b(?:True|False|None)\b|-?\b(?:inf|nan)\b|[()]""")
+_REPR_TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'?|"(?:[^"\\]|\\.)*"?|\b(?:True|False|None)\b|-?\b(?:inf|nan)\b|[()]""")
 _REPR_WORDS = {"True": "true", "False": "false", "None": "null", "(": "[", ")": "]"}
 _MESSAGES = {
     "Attribute": "1 name string, 5 float float, 7 int32 int32, 9 int64 int64, 11 uint32 uint32, 13 uint64 uint64, "

@@ -10,6 +10,7 @@ import codecs
 import json
 import re
 from collections.abc import Iterator
+from itertools import islice
 from typing import Any, TypeVar
 
 import msgspec
@@ -18,13 +19,25 @@ from etgraph.errors import TraceError
 from etgraph.formats import bounds
 from etgraph.formats.limits import Limits
 from etgraph.formats.repair import RECORD_START, Beyond, Unfinished, mend
-from etgraph.formats.sources import Source
+from etgraph.formats.sources import Source, check_size
 from etgraph.model.text import loads
 
 T = TypeVar("T")
 
 SLICE_BYTES = 2**20
+HEAD_BYTES = 2**14
 _ARRAY_KEY = re.compile(rb'"(nodes|traceEvents)"\s*:\s*\[')
+# A field of the user's own may be called "nodes" too. Only so many are tried, since each costs a parse.
+_KEYS_TRIED = 16
+# JSON that shows no sign of a trace is searched this far for the array. Real headers take a few kilobytes.
+_UNSIGNED_HEADER_BYTES = 2**23
+# Repair takes about a second per megabyte.
+_MENDED_HEADER_BYTES = 2**20
+_SIGNS = re.compile(
+    rb'"(schemaVersion|deviceProperties|displayTimeUnit|stackFrames)"|"schema".*("pid"|-chakra)', re.DOTALL
+)
+_RECORD_FIELD = re.compile(rb'"(ph|ctrl_deps|rf_id)"\s*:')
+_JSON_LINES = re.compile(rb"\{[^\n]*\}\r?\n\{")
 _FIRST_KEY = re.compile(rb'\s*\{\s*("[^"]*")')
 _SEPARATORS = re.compile(rb"[\s,]*")
 _DECODE_ERRORS = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
@@ -44,7 +57,21 @@ class NotATrace(TraceError):
 
 def looks_like_json(head: bytes) -> bool:
     text = head.decode(json.detect_encoding(head[:4]), "ignore").lstrip("\ufeff \t\r\n")
-    return text[:1] in ("{", "[", "")
+    return re.match(r'\[|\{\s*("|\}|\Z)|\Z', text) is not None
+
+
+def _end_of_value(text: str, start: int) -> int:
+    """Where the valid JSON value at `start` ends. Raises ValueError if there is none."""
+    # The scanner is given little text at a time: its errors count the lines of all the text before them.
+    size = 4096
+    while True:
+        try:
+            return start + _SCANNER.raw_decode(text[start : start + size])[1]
+        except json.JSONDecodeError as error:
+            ran_out = error.msg.startswith("Unterminated string") or error.pos > size - 16
+            if not ran_out or start + size >= len(text):
+                raise
+            size *= 8
 
 
 class Document:
@@ -68,11 +95,11 @@ class Document:
         self._expect_comma = False
         self.key = self._open_array()
         """`nodes`, `traceEvents`, or empty for a bare array."""
-        self._fill(SLICE_BYTES)
+        self._fill(max(SLICE_BYTES, HEAD_BYTES))
         first = _FIRST_KEY.match(self._buffer)
         opening = rb"\{\s*" + re.escape(first[1]) if first else rb"\{"
         self._boundary = re.compile(rb"\}\s*,\s*(?=" + (opening if self.key == "nodes" else rb"\{") + rb")")
-        self._restart = re.compile(RECORD_START.pattern + rb'|\{\s*"name"\s*:\s*"[^"]*"\s*,\s*"ph"')
+        self._restart = RECORD_START
         if first and first[1] != b'"name"':
             self._restart = re.compile(self._restart.pattern + rb"|" + opening)
 
@@ -82,6 +109,7 @@ class Document:
         return self._buffer
 
     def batches(self, record: type[T]) -> Iterator[list[T]]:
+        check_size(self.name, self._source.least_size, self._limits)
         many = msgspec.json.Decoder(list[record])  # type: ignore[valid-type]
         one = msgspec.json.Decoder(record)
         while not self._closed:
@@ -96,30 +124,35 @@ class Document:
         self._report()
 
     def _open_array(self) -> str:
-        searched = 0
-        self._fill(SLICE_BYTES)
-        self._consume(len(self._buffer) - len(self._buffer.lstrip()))
+        searched = tried = 0
+        self._fill(HEAD_BYTES)
+        while self._buffer[:1].isspace():
+            self._consume(len(self._buffer) - len(self._buffer.lstrip()))
+            self._fill(HEAD_BYTES)
         if self._buffer.startswith(b"["):
             self._consume(1)
             return ""
+        signed = _SIGNS.search(self._buffer, 0, 4096) is not None
+        longest = bounds.longest_record(self._limits) if signed else _UNSIGNED_HEADER_BYTES
         while True:
-            for match in _ARRAY_KEY.finditer(self._buffer, searched):
-                bounds.check(self._buffer[: match.end()], self.name, self._limits)
+            for match in islice(_ARRAY_KEY.finditer(self._buffer, searched), _KEYS_TRIED - tried):
+                tried += 1
+                if signed:
+                    bounds.check(self._buffer[: match.end()], self.name, self._limits)
                 header = self._fields(self._buffer[: match.end()] + b"]}")
-                if header is not None:
+                if header is not None and (match[1] != b"nodes" or "schemaVersion" not in header):
                     self.header = header
                     self._consume(match.end())
                     return match[1].decode()
-            if self._at_end or len(self._buffer) > bounds.longest_record(self._limits):
-                raise self._no_array()
+            if self._at_end or len(self._buffer) > longest or tried == _KEYS_TRIED or _JSON_LINES.match(self._buffer):
+                raise self._no_array(signed)
             searched = max(0, len(self._buffer) - 64)
             self._fill(2 * len(self._buffer) + 1)
 
-    def _no_array(self) -> TraceError:
-        head = self._buffer[:4096]
+    def _no_array(self, signed: bool) -> TraceError:
         if not self._buffer.strip():
             return TraceError(f"{self.name} is empty. Record the trace again, or remove the file.")
-        if re.search(rb'"schemaVersion"|"schema".*"start_ts"', head, re.DOTALL) and self._at_end:
+        if signed and self._at_end and not _JSON_LINES.match(self._buffer):
             try:
                 loads(self._buffer)
             except (ValueError, RecursionError):
@@ -127,7 +160,7 @@ class Document:
                     f"{self.name} stops or breaks within its first {len(self._buffer):,} bytes, before any record. "
                     "Record the trace again."
                 )
-        if not self._at_end:
+        if signed and not self._at_end:
             bounds.check(self._buffer, self.name, self._limits)
         return NotATrace(self.name, 'it has no "traceEvents" or "nodes" array')
 
@@ -136,8 +169,10 @@ class Document:
         try:
             value = loads(text)
         except (ValueError, RecursionError):
+            if len(text) > _MENDED_HEADER_BYTES:
+                return None
             try:
-                mended, end = mend(text, 0)
+                mended, end = mend(text, 0, record=False)
                 if text[end:].strip():
                     return None
                 value = loads(mended)
@@ -200,9 +235,7 @@ class Document:
         if data[start : start + 1] != b"{":
             raise Beyond
         try:
-            # The scanner is given one record's worth: its errors count the lines of all the text before them.
-            following = self._restart.search(data, start + 1)
-            end = start + _SCANNER.raw_decode(text[start : following.start() if following else len(data)])[1]
+            end = _end_of_value(text, start)
             return decoder.decode(data[start:end]), end
         except (ValueError, *_DECODE_ERRORS):
             mended, end = mend(data, start)
@@ -230,7 +263,9 @@ class Document:
     def _read_trailer(self) -> None:
         self._closed = True
         while not self._at_end:
-            self._fill(2 * len(self._buffer) + SLICE_BYTES)
+            if len(self._buffer) > _MENDED_HEADER_BYTES and _RECORD_FIELD.search(self._buffer):
+                raise self._interleaved(0)
+            self._grow()
         bounds.check(self._buffer, self.name, self._limits)
         if not self.key:
             if self._buffer.strip():
@@ -242,7 +277,7 @@ class Document:
             self.header.update(fields)
             return
         try:
-            mend(text, 0)
+            mend(text[:_MENDED_HEADER_BYTES], 0, record=False)
         except Unfinished:
             self._ends_early(len(self._buffer), between_records=False)
         except Beyond:

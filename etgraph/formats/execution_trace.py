@@ -69,7 +69,8 @@ def schema_version(schema: str | None) -> tuple[int, int, int] | None:
 
 
 def read_execution_trace(document: Document) -> ExecutionTrace:
-    if "schema" not in document.header and not re.search(rb'"(ctrl_deps|rf_id|input_shapes)"', document.preview):
+    signed = "schema" in document.header and not {"pid", "start_ts"}.isdisjoint(document.header)
+    if not signed and not re.search(rb'"(ctrl_deps|rf_id|input_shapes)"', document.preview):
         raise NotATrace(document.name, 'its "nodes" are not those of an execution trace')
     builder = Builder()
     for batch in document.batches(_Node):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterator
 
 from etgraph.errors import TraceError
@@ -10,24 +9,25 @@ from etgraph.formats.chakra import looks_like_chakra, read_chakra
 from etgraph.formats.document import Document, NotATrace, looks_like_json
 from etgraph.formats.execution_trace import read_execution_trace
 from etgraph.formats.limits import Limits
-from etgraph.formats.sources import File, Source, open_sources
+from etgraph.formats.sources import TRACE_NAME, File, Source, check_size, is_checkpoint, open_sources, shown
 from etgraph.formats.timeline import read_timeline
 from etgraph.model.traces import ExecutionTrace, Timeline
 
 Trace = ExecutionTrace | Timeline
-
-_TRACE_NAME = re.compile(r"\.(json|et|trace)(\.(gz|bz2|xz))?$", re.IGNORECASE)
 
 
 def read_source(source: Source, limits: Limits, *, salvage: bool) -> Trace:
     head = source.peek(4096)
     if not head.strip() and len(head) < 4096:
         # An empty log in a folder is noise, but an empty trace is a rank that went missing.
-        if _TRACE_NAME.search(source.name):
+        if TRACE_NAME.search(source.name):
             raise TraceError(f"{source.name} is empty. Record the trace again, or remove the file.")
         raise NotATrace(source.name, "it is empty")
     if looks_like_chakra(head):
+        check_size(source.name, source.least_size, limits)
         return read_chakra(source, limits, salvage=salvage)
+    if is_checkpoint(head):
+        raise NotATrace(source.name, "it is a PyTorch checkpoint")
     if head.startswith(b"\x28\xb5\x2f\xfd"):
         raise NotATrace(source.name, "it is packed with Zstandard, which must be unpacked first")
     if head.startswith(b"version https://git-lfs"):
@@ -41,11 +41,32 @@ def read_source(source: Source, limits: Limits, *, salvage: bool) -> Trace:
 def read_file(
     file: File, limits: Limits, *, salvage: bool, advance: Callable[[int], None]
 ) -> Iterator[Trace | NotATrace]:
-    """Each trace in a file or archive, and the reason for each stream that may be skipped."""
+    """Each trace in a file or archive, then one reason for all that was skipped."""
+    skipped = Skipped(file)
     for source in open_sources(file, limits, advance):
         try:
             yield read_source(source, limits, salvage=salvage)
         except NotATrace as error:
             if file.named and not source.member:
                 raise
-            yield error
+            skipped.add(error)
+    yield from skipped.reasons()
+
+
+class Skipped:
+    """The streams of one file that are no traces. An archive of data may have a million, and gets one note."""
+
+    def __init__(self, file: File) -> None:
+        self._file = file
+        self._first: NotATrace | None = None
+        self._count = 0
+
+    def add(self, error: NotATrace) -> None:
+        self._first = self._first or error
+        self._count += 1
+
+    def reasons(self) -> Iterator[NotATrace]:
+        if self._count > 1:
+            yield NotATrace(f"{self._count:,} members of {shown(self._file.path)}", "they are not traces")
+        elif self._first:
+            yield self._first

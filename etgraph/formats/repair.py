@@ -20,7 +20,10 @@ class Beyond(Exception):
     """The object is beyond repair."""
 
 
-RECORD_START = re.compile(rb'\{\s*"(?:id"\s*:\s*\d+\s*,\s*"name|ph)"\s*:')
+RECORD_START = re.compile(
+    rb'\{\s*"(?:id"\s*:\s*\d+\s*,\s*"name|ph|name"\s*:\s*"[^"]*"\s*,\s*"(?:id|ph|cat|pid|tid|ts))"\s*:'
+)
+_NEVER = re.compile(rb"(?!)")
 
 _SPACE = re.compile(rb"\s*")
 _KEY = re.compile(rb'("[^"\n]*")\s*:')
@@ -35,21 +38,27 @@ _END_IN_ARRAY = re.compile(rb'"(?=\s*,\s*["\[{\d\-tfn]|\s*\]\s*[,}\]])')
 _END_BEFORE_FIELD = re.compile(
     rb'"(?=\s*,\s*"(?:ctrl_deps|parent|rf_id|inputs|ph|cat|pid|tid|ts|dur|args)"\s*:|\s*,\s*"(?:name|id)"\s*:\s*["\d])'
 )
+# A string that would swallow one of these has lost its end, and with it part of the record.
+_OWN_FIELD = re.compile(rb'"(?:inputs|outputs|attrs|args)"\s*:\s*[\[{]|"(?:ctrl_deps|ts|dur)"\s*:\s*\d')
 
 
-def mend(text: bytes, start: int) -> tuple[bytes, int]:
-    """The object that begins at `start` as valid JSON, and the offset at which it ends."""
+def mend(text: bytes, start: int, *, record: bool = True) -> tuple[bytes, int]:
+    """The object that begins at `start` as valid JSON, and the offset at which it ends.
+
+    A record that runs into the start of another was never finished. A header may hold objects that look like one.
+    """
+    following = RECORD_START if record else _NEVER
     try:
-        return _rewrite(text, start, _END_IN_OBJECT)
+        return _rewrite(text, start, _END_IN_OBJECT, following)
     except (Beyond, Unfinished) as first:
         # A name that looks like JSON itself ends only where a known field follows.
         try:
-            return _rewrite(text, start, _END_BEFORE_FIELD)
+            return _rewrite(text, start, _END_BEFORE_FIELD, following)
         except (Beyond, Unfinished):
             raise first from None
 
 
-def _rewrite(text: bytes, start: int, name_end: re.Pattern[bytes]) -> tuple[bytes, int]:
+def _rewrite(text: bytes, start: int, name_end: re.Pattern[bytes], following: re.Pattern[bytes]) -> tuple[bytes, int]:
     out: list[bytes] = []
     closers = bytearray()
     key: bytes | None = None
@@ -82,14 +91,15 @@ def _rewrite(text: bytes, start: int, name_end: re.Pattern[bytes]) -> tuple[byte
             out.append(_string(key) + b":")
             continue
         if char in b"[{":
-            if closers and RECORD_START.match(text, position):
+            if closers and following.match(text, position):
                 raise Beyond
             out.append(char)
             closers += b"]" if char == b"[" else b"}"
             position += 1
         elif char == b'"':
             is_name = key == b'"name"' and len(closers) == 1
-            end = _string_end(text, position, name_end if is_name else _END_IN_OBJECT if in_object else _END_IN_ARRAY)
+            ending = name_end if is_name else _END_IN_OBJECT if in_object else _END_IN_ARRAY
+            end = _string_end(text, position, ending, following)
             out.append(_string(text[position:end]))
             position = end
         else:
@@ -98,12 +108,14 @@ def _rewrite(text: bytes, start: int, name_end: re.Pattern[bytes]) -> tuple[byte
         key = None
 
 
-def _string_end(text: bytes, start: int, ending: re.Pattern[bytes]) -> int:
+def _string_end(text: bytes, start: int, ending: re.Pattern[bytes], following: re.Pattern[bytes]) -> int:
     valid = _VALID_STRING.match(text, start)
     if valid and ending.match(text, valid.end() - 1):
         return valid.end()
     close = ending.search(text, start + 1)
-    if RECORD_START.search(text, start, close.end() if close else len(text)):
+    if following.search(text, start, close.end() if close else len(text)):
+        raise Beyond
+    if close and _OWN_FIELD.search(text, start, close.end()):
         raise Beyond
     if close is None:
         raise Unfinished

@@ -6,6 +6,7 @@ import bz2
 import io
 import lzma
 import os
+import re
 import tarfile
 import zipfile
 import zlib
@@ -14,9 +15,10 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 from typing import IO, Any, cast
 
-from isal import igzip, isal_zlib
+from isal import isal_zlib
 
 from etgraph.errors import TraceError
+from etgraph.formats.gunzip import Gunzip
 from etgraph.formats.limits import Limits
 from etgraph.model.text import clean
 
@@ -25,6 +27,7 @@ _MAX_LAYERS = 6
 # Enough unpacked bytes to judge a file's compression ratio, and so its final size.
 _SAMPLE_BYTES = 128 * 2**20
 _BLOCK = 2**18
+TRACE_NAME = re.compile(r"\.(json|et|trace)(\.(gz|bz2|xz))?$", re.IGNORECASE)
 _DAMAGE: tuple[type[Exception], ...] = (
     OSError,
     zlib.error,
@@ -36,7 +39,7 @@ _DAMAGE: tuple[type[Exception], ...] = (
 # zipfile raises RuntimeError for a password or an unknown method, and ValueError for an offset outside the file.
 _UNPACKING_FAULTS: tuple[type[Exception], ...] = (*_DAMAGE, EOFError, RuntimeError, ValueError)
 _DECOMPRESSORS: dict[bytes, Callable[[Any], Any]] = {
-    b"\x1f\x8b": lambda stream: igzip.GzipFile(fileobj=stream),  # type: ignore[no-untyped-call]
+    b"\x1f\x8b\x08": Gunzip,
     b"BZh": bz2.BZ2File,
     b"\xfd7zXZ\x00": lzma.LZMAFile,
 }
@@ -54,9 +57,13 @@ class File:
 class Source:
     """One stream of bytes, readable once."""
 
-    def __init__(self, name: str, stream: IO[bytes], *, member: bool, count: Callable[[int], None]) -> None:
+    def __init__(
+        self, name: str, stream: IO[bytes], *, member: bool, count: Callable[[int], None], least_size: int = 0
+    ) -> None:
         self.name = name
         self.member = member
+        self.least_size = least_size
+        """What the file system or archive says of its size, before any decompression."""
         self.cut_short = False
         self._stream = stream
         self._count = count
@@ -115,12 +122,27 @@ def _walk(folder: Path) -> Iterator[Path]:
         folders[:] = sorted(name for name in folders if not _hidden(name))
         for name in sorted(files):
             path = Path(parent, name)
-            if not _hidden(name) and (path.is_file() or not path.exists()):
+            # A broken link that is named like a trace is a missing rank, and is reported as such.
+            if not _hidden(name) and (path.is_file() or (not path.exists() and TRACE_NAME.search(name))):
                 yield path
 
 
 def _hidden(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
+
+
+def is_checkpoint(head: bytes) -> bool:
+    """`torch.save` writes a zip whose first member is data.pkl. Its other members are raw tensors."""
+    name = head[30 : 30 + int.from_bytes(head[26:28], "little")]
+    return head.startswith(b"PK\x03\x04") and name.endswith(b"/data.pkl")
+
+
+def check_size(name: str, size: int, limits: Limits) -> None:
+    if size > limits.max_bytes:
+        raise TraceError(
+            f"{name} unpacks to more than the limit of {limits.max_bytes:,} bytes. "
+            "If it really is a trace, raise the limit with --max-bytes."
+        )
 
 
 def open_sources(file: File, limits: Limits, advance: Callable[[int], None]) -> Iterator[Source]:
@@ -140,22 +162,21 @@ class _Unpacker:
         self._position = 0
 
     def sources(self, name: str) -> Iterator[Source]:
-        self._check_size(self._file.size)
-        yield from self._open(name, self._disk, layer=0, member=False)
+        yield from self._open(name, self._disk, self._file.size, layer=0, member=False)
         self._advance(max(0, self._file.size - self._position))
 
-    def _open(self, name: str, stream: Any, *, layer: int, member: bool) -> Iterator[Source]:
+    def _open(self, name: str, stream: Any, size: int, *, layer: int, member: bool) -> Iterator[Source]:
         if layer > _MAX_LAYERS:
             raise TraceError(f"{name} is packed more than {_MAX_LAYERS} layers deep. Unpack it first.")
-        source = Source(name, stream, member=member, count=lambda size: self._count(layer, size))
+        source = Source(name, stream, member=member, count=lambda read: self._count(layer, read), least_size=size)
         head = source.peek(512)
         decompress = next((opener for magic, opener in _DECOMPRESSORS.items() if head.startswith(magic)), None)
         try:
             if decompress:
-                yield from self._open(name, decompress(_Raw(source)), layer=layer + 1, member=member)
+                yield from self._open(name, decompress(_Raw(source)), size, layer=layer + 1, member=member)
             elif head[257:262] == b"ustar":
                 yield from self._tar(source, layer)
-            elif head.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+            elif head.startswith((b"PK\x03\x04", b"PK\x05\x06")) and not is_checkpoint(head):
                 yield from self._zip(source, layer)
             else:
                 yield source
@@ -163,24 +184,30 @@ class _Unpacker:
             raise _damaged(name, error) from error
 
     def _tar(self, source: Source, layer: int) -> Iterator[Source]:
-        with tarfile.open(fileobj=cast("IO[bytes]", source), mode="r|") as archive:
+        with self._open_tar(source, layer) as archive:
             for entry in archive:
                 if entry.isfile() and not _hidden_member(entry.name):
-                    self._check_size(entry.size)
                     name = f"{source.name}/{clean(entry.name)}"
-                    yield from self._open(name, archive.extractfile(entry), layer=layer + 1, member=True)
+                    yield from self._open(name, archive.extractfile(entry), entry.size, layer=layer + 1, member=True)
         if source.cut_short:
             raise _damaged(source.name, EOFError("it stops early"))
+
+    def _open_tar(self, source: Source, layer: int) -> tarfile.TarFile:
+        if layer == 0 and self._disk.seekable():
+            # Seeking passes over members that are no traces without reading them.
+            self._disk.seek(0)
+            return tarfile.open(fileobj=self._disk, mode="r:")
+        return tarfile.open(fileobj=cast("IO[bytes]", source), mode="r|")
 
     def _zip(self, source: Source, layer: int) -> Iterator[Source]:
         # A zip's index is at its end, so one inside another container has to be held in memory.
         seekable = self._disk if layer == 0 and self._disk.seekable() else io.BytesIO(source.read())
         with zipfile.ZipFile(seekable) as archive:
             entries = [e for e in archive.infolist() if not e.is_dir() and not _hidden_member(e.filename)]
-            self._check_size(sum(entry.file_size for entry in entries))
             for entry in entries:
                 with archive.open(entry) as stream:
-                    yield from self._open(f"{source.name}/{entry.filename}", stream, layer=layer + 1, member=True)
+                    name = f"{source.name}/{entry.filename}"
+                    yield from self._open(name, stream, entry.file_size, layer=layer + 1, member=True)
 
     def _count(self, layer: int, size: int) -> None:
         total = self._unpacked[layer] = self._unpacked.get(layer, 0) + size
@@ -195,10 +222,7 @@ class _Unpacker:
 
     def _check_size(self, size: int) -> None:
         if size > self._limits.max_bytes:
-            raise TraceError(
-                f"{shown(self._file.path)} unpacks to more than the limit of {self._limits.max_bytes:,} bytes. "
-                "If it really is a trace, raise the limit with --max-bytes."
-            )
+            check_size(shown(self._file.path), size, self._limits)
 
 
 class _Raw(io.RawIOBase):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,6 +29,7 @@ def close_begun(
     marks = [(int(start[row]), row, 1, row) for row in begun]
     marks += [(int(end_time[i]), int(end_position[i]), 0, i) for i in range(len(end_names))]
     stacks: dict[int, list[int]] = defaultdict(list)
+    open_names: Counter[tuple[int, str | None]] = Counter()
     dur[begun] = UNKNOWN
     stray = 0
     for time, _, begins, index in sorted(marks):
@@ -36,14 +37,19 @@ def close_begun(
             continue
         if begins:
             stacks[int(thread[index])].append(index)
+            open_names[int(thread[index]), name[index]] += 1
             continue
-        stack = stacks[int(end_thread[index])]
+        on = int(end_thread[index])
+        stack = stacks[on]
         if not stack:
             stray += 1
             continue
         # An end that names an outer scope also closes the scopes left open inside it.
-        level = next((i for i in reversed(range(len(stack))) if name[stack[i]] == end_names[index]), len(stack) - 1)
+        level = len(stack) - 1
+        while open_names[on, end_names[index]] and name[stack[level]] != end_names[index]:
+            level -= 1
         for row in stack[level:]:
+            open_names[on, name[row]] -= 1
             dur[row] = time - start[row]
         del stack[level:]
     return stray

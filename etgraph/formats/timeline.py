@@ -30,7 +30,7 @@ _MTIA_BOOKKEEPING = ("event_record", "event_wait")
 
 
 def read_timeline(document: Document) -> Timeline:
-    if not document.key and b'"ph"' not in document.preview:
+    if not document.key and not re.search(rb'"ph"\s*:\s*"[A-Za-z]"', document.preview):
         raise NotATrace(document.name, "it is an array, but not of trace events")
     reader = _Reader()
     for batch in document.batches(Event):

@@ -23,15 +23,21 @@ def find_launches(host: HostEvents, device: DeviceEvents) -> tuple[Ints, int]:
     contested = where(take(counts, place, 0) > 1)
     if len(contested):
         rivals = groups(host.correlation[calls])
-        for row in contested.tolist():
-            launch[row] = _choose(host, calls[rivals[int(device.correlation[row])]], int(device.external_id[row]))
+        for correlation, places in groups(device.correlation[contested]).items():
+            sharing, rows = calls[rivals[correlation]], contested[places]
+            # A call with the kernel's external id goes before the others that share its correlation id.
+            chosen = {
+                external_id: _enclosing(host, sharing[same])
+                for external_id, same in groups(host.external_id[sharing]).items()
+                if external_id > 0
+            }
+            otherwise = _enclosing(host, sharing)
+            launch[rows] = [chosen.get(external_id, otherwise) for external_id in device.external_id[rows].tolist()]
     return launch, int(np.count_nonzero(launch[contested] == NONE))
 
 
-def _choose(host: HostEvents, calls: Ints, external_id: int) -> int:
-    """Among calls that share an id: the one with the kernel's external id, or the one that encloses the others."""
-    same = calls[host.external_id[calls] == external_id]
-    calls = same if len(same) and external_id > 0 else calls
+def _enclosing(host: HostEvents, calls: Ints) -> int:
+    """The call that encloses the others, as a runtime call does the driver call it makes, or NONE."""
     outer = calls[np.argmax(host.end[calls] - host.start[calls])]
     inside = (host.start[calls] >= host.start[outer]) & (host.end[calls] <= host.end[outer])
     return int(outer) if np.all(inside & (host.thread[calls] == host.thread[outer])) else NONE
@@ -48,8 +54,9 @@ def adopt_runtime_threads(host: HostEvents) -> Ints:
     if not len(bare):
         return thread
     op_of = dict(zip(host.external_id[~is_call].tolist(), where(~is_call).tolist(), strict=True))
+    events_of = groups(host.thread)
     for number in bare.tolist():
-        calls = where(thread == number)
+        calls = events_of[number]
         ops = ints(
             [op_of.get(external, NONE) if external > 0 else NONE for external in host.external_id[calls].tolist()]
         )
@@ -68,9 +75,9 @@ def describe_collectives(
     described[list(op_comms)] = True
     around = ops.nearest(described)
     comms = {}
-    for row in where(kernels.kind == KernelKind.COMM).tolist():
+    rows = where(kernels.kind == KernelKind.COMM)
+    for row, op in zip(rows.tolist(), take(around, kernels.launch[rows]).tolist(), strict=True):
         comm = own.get(row, Comm())
-        op = int(take(around, kernels.launch[row : row + 1])[0])
         while op != NONE:
             comm = merged(comm, op_comms[op])
             op = NONE if ops.parent[op] == NONE else int(around[ops.parent[op]])

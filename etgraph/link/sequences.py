@@ -90,7 +90,9 @@ def _forward(a: Sequence[int], b: Sequence[int]) -> Matches:
                 i, j = matches[-1][0] + 1, matches[-1][1] + 1
                 continue
             skip = _resume(a, i, j, runs, len(a) + len(b)) or (len(a) - i, len(b) - j)
-        gap_a, gap_b = a[i : i + min(skip[0], _WINDOW)], b[j : j + min(skip[1], _WINDOW)]
+        # A few ops may lie anywhere in a long insertion, and a narrow comparison is cheap.
+        reach = max(_WINDOW, _WINDOW**2 // max(1, min(skip)))
+        gap_a, gap_b = a[i : i + min(skip[0], reach)], b[j : j + min(skip[1], reach)]
         matches += [(i + x, j + y) for x, y in _exact(gap_a, gap_b)]
         i, j = i + skip[0], j + skip[1]
     return matches

@@ -9,7 +9,7 @@ from pathlib import Path, PurePath
 from etgraph.errors import TraceError
 from etgraph.formats.document import NotATrace
 from etgraph.formats.limits import Limits
-from etgraph.formats.read import Trace, read_source
+from etgraph.formats.read import Skipped, Trace, read_source
 from etgraph.formats.sources import File, find_files, open_sources, shown
 from etgraph.link.correlate import check_pair, correlate
 from etgraph.link.pairing import Pair, pair_files
@@ -62,19 +62,22 @@ def _read(
 ) -> Iterator[tuple[str, Trace | TraceError]]:
     """Each stream's trace or fault. A fault in one member of an archive does not hide the others."""
     faults: set[str] = set()
+    skipped = Skipped(file)
     try:
         for source in open_sources(file, limits, advance):
             try:
                 yield source.name, read_source(source, limits, salvage=True)
             except TraceError as error:
                 if isinstance(error, NotATrace) and (source.member or not file.named):
-                    reporter.note(error.brief)
+                    skipped.add(error)
                 else:
                     faults.add(str(error))
                     yield source.name, error
     except TraceError as error:
         if str(error) not in faults:
             yield shown(file.path), error
+    for reason in skipped.reasons():
+        reporter.note(reason.brief)
 
 
 def _checked(file: Trace) -> Row:
