@@ -91,6 +91,8 @@ class Document:
         self._kept = 0
         self._repaired: list[int] = []
         self._lost: list[int] = []
+        self._misfit = ""
+        """Why the first record that was JSON, but not a record of this format, was refused."""
         self._commas = 0
         self._expect_comma = False
         self.key = self._open_array()
@@ -241,7 +243,8 @@ class Document:
             mended, end = mend(data, start)
         try:
             record = decoder.decode(mended)
-        except _DECODE_ERRORS:
+        except _DECODE_ERRORS as error:
+            self._misfit = self._misfit or f" ({error})"
             raise Beyond from None
         self._repaired.append(self._offset + start)
         return record, end
@@ -309,8 +312,8 @@ class Document:
     def _report(self) -> None:
         if self._lost and not self._kept:
             raise TraceError(
-                f"{self.name} has no readable record; the first fault is at byte {self._lost[0]:,}. "
-                "Record the trace again."
+                f"{self.name} has no readable record; the first fault is at byte {self._lost[0]:,}{self._misfit}. "
+                "Use the file as it was recorded, or record the trace again."
             )
         if self._repaired:
             self.warnings.append(

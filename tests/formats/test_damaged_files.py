@@ -141,6 +141,11 @@ def test_repair_never_folds_a_records_other_fields_into_its_name():
     assert names(trace) == ["a", "c"] and trace.partial
 
 
+def test_ids_rewritten_as_text_are_refused_with_the_cause():
+    with pytest.raises(TraceError, match=r"no readable record.*Expected `int`, got `str` - at `\$\.id`"):
+        read(execution_trace() | {"nodes": [node("2", "a")]})
+
+
 def test_thousands_of_damaged_records_are_all_repaired():
     events = [{"name": "NAME", "dur": 1, "ts": i, "ph": "X"} for i in range(3000)]
     trace = read(encoded(events).replace(b"NAME", b'a "b" c'))
