@@ -1,8 +1,13 @@
 import os
+import subprocess
+import sys
 from pathlib import Path
+from uuid import uuid4
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+import etgraph
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=60, suppress_health_check=list(HealthCheck)
@@ -17,3 +22,72 @@ def corpus():
     if not (folder / "public").is_dir():
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"no trace corpus in {folder}; set ETGRAPH_CORPUS")
     return folder
+
+
+@pytest.fixture(scope="session")
+def home(tmp_path_factory):
+    """A private store for the whole test run. ETGRAPH_TEST_HOME names one to reuse and to leave running."""
+    if kept := os.environ.get("ETGRAPH_TEST_HOME"):
+        yield Path(kept)
+        return
+    folder = tmp_path_factory.mktemp("home")
+    yield folder
+    etgraph.PrivateServer(folder).stop()
+
+
+@pytest.fixture(scope="session")
+def store(home):
+    """On a real server: the private one, or that of ETGRAPH_TEST_URI and ETGRAPH_TEST_PASSWORD."""
+    uri, password = os.environ.get("ETGRAPH_TEST_URI"), os.environ.get("ETGRAPH_TEST_PASSWORD", "")
+    with etgraph.connect(uri, password=password) if uri else etgraph.connect(home=home) as opened:
+        yield opened
+
+
+@pytest.fixture
+def ingest(store, tmp_path):
+    """Stores builder traces (one per rank) or a path as a run with a new name, and returns the name."""
+    names = []
+
+    def add(*traces, run=None, timeline=True, execution_trace=True, **options):
+        name = run or f"test-{uuid4().hex[:10]}"
+        paths = [trace for trace in traces if isinstance(trace, Path)] or [tmp_path / uuid4().hex]
+        for trace in traces:
+            if not isinstance(trace, Path):
+                trace.write(paths[0], timeline=timeline, execution_trace=execution_trace)
+        store.ingest(paths, run=name, **options)
+        names.append(name)
+        return name
+
+    yield add
+    if left := set(names) & {row["run"] for row in store.runs()}:
+        store.remove(left)
+
+
+@pytest.fixture(scope="session")
+def real(store, corpus):
+    """Stores a folder of the corpus, once, under its own name, and returns that name."""
+
+    def add(name):
+        if name not in {row["run"] for row in store.runs()}:
+            store.ingest(next(corpus.glob(f"*/{name}")), salvage=name == "killed")
+        return name
+
+    return add
+
+
+@pytest.fixture(scope="session")
+def cli(home):
+    """Runs the command in a process of its own, on the same store as `store`."""
+    settings = {"ETGRAPH_HOME": str(home), "COLUMNS": "80", "NEO4J_URI": os.environ.get("ETGRAPH_TEST_URI", "")}
+    settings |= {"NEO4J_PASSWORD": os.environ.get("ETGRAPH_TEST_PASSWORD", ""), "ETGRAPH_QUERIES": ""}
+
+    def run(*arguments, status=0, env=None, **options):
+        command = [sys.executable, "-m", "etgraph", *map(str, arguments)]
+        env = os.environ | settings | (env or {})
+        done = subprocess.run(command, env=env, capture_output=True, text=True, check=False, **options)
+        assert done.returncode == status, done.stderr
+        assert "Traceback" not in done.stderr
+        assert "Unexpected" not in done.stderr
+        return done
+
+    return run

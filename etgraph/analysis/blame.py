@@ -80,8 +80,8 @@ def device_gaps(lanes: list[Lane], lane: int, windows: Sequence[Window]) -> Gaps
                 if end > start:
                     walker.walk(lane, track.host_points + 2 * opener[gap] if ended else window.last_point, start, end)
                     rows.append((device, window.step, start, end, closer[gap], opener[gap]))
-    columns = (ints([row[column] for row in rows]) for column in range(6))
-    return Gaps(*columns, blame=verdicts(walker.segments(), len(rows), track))
+    devices, steps, begins, finishes, before, after = (ints([row[column] for row in rows]) for column in range(6))
+    return Gaps(devices, steps, begins, finishes, before, after, verdicts(walker.segments(), len(rows), track))
 
 
 def device_time(track: Track, windows: Sequence[Window]) -> list[dict[str, int]]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 from statistics import median_low
@@ -218,10 +219,12 @@ def drop_impossible(collectives: list[Collective]) -> list[Collective]:
     return kept
 
 
-def awaited(collective: Collective, member: Member) -> Member | None:
-    """The last rank to arrive of those that `member` can have waited for, unless that is itself."""
+def awaited(collective: Collective) -> list[Member | None]:
+    """For each member: the last to arrive of those that it can have waited for, or None if that is itself."""
     if not collective.comparable:
-        return None
+        return [None] * len(collective.members)
     grace = 10 * _CLOCK_NOISE_NS if collective.synchronising else 0
-    late = max((m for m in collective.members if m.start <= member.end + grace), key=lambda m: m.start)
-    return late if late.start > member.start else None
+    arrivals = sorted(collective.members, key=lambda member: member.start)
+    starts = [member.start for member in arrivals]
+    last = [arrivals[bisect_right(starts, member.end + grace) - 1] for member in collective.members]
+    return [late if late.start > own.start else None for own, late in zip(collective.members, last, strict=True)]

@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import dataclass
 
-from etgraph.analysis.paths import Lane, Segments, Walker
+from etgraph.analysis.collectives import Collective, Member, awaited
+from etgraph.analysis.paths import Arrival, Lane, Segments, Walker
+from etgraph.analysis.schedule import Schedule
 from etgraph.analysis.steps import Window
+from etgraph.analysis.track import Track
 
 
 @dataclass
@@ -25,6 +28,20 @@ class Paths:
 
     detail: Segments
     inferred_ns: list[int]
+
+
+def node_of(member: Member, track: Track) -> int:
+    return member.row + member.on_device * len(track.ops)
+
+
+def make_lanes(schedules: list[Schedule], collectives: list[Collective]) -> list[Lane]:
+    lanes = [Lane(schedule) for schedule in schedules]
+    for collective in collectives:
+        for member, late in zip(collective.members, awaited(collective), strict=True):
+            if late is not None:
+                own, other = (node_of(m, schedules[m.lane].track) for m in (member, late))
+                lanes[member.lane].late[own] = Arrival(late.start, late.lane, other)
+    return lanes
 
 
 def job_windows(windows: list[list[Window]]) -> list[JobWindow]:

@@ -10,7 +10,7 @@ import numpy as np
 from etgraph.analysis import blame, collectives, job
 from etgraph.analysis.collectives import Collective, Member
 from etgraph.analysis.drains import Drains, find_drains
-from etgraph.analysis.paths import Arrival, Lane
+from etgraph.analysis.paths import Lane
 from etgraph.analysis.queues import Queues, measure_queues
 from etgraph.analysis.schedule import Schedule
 from etgraph.analysis.scopes import Scopes, find_scopes
@@ -42,7 +42,7 @@ class RankAnalysis:
         return self.schedule.track
 
     def node_of(self, member: Member) -> int:
-        return member.row + member.on_device * len(self.track.ops)
+        return job.node_of(member, self.track)
 
 
 @dataclass
@@ -68,12 +68,7 @@ def analyse(ranks: list[Rank], step_marker: re.Pattern[str] | None = None) -> Ru
     origin = _move_clocks(ranks, members, offsets)
     matched = collectives.drop_impossible(matched)
     measured = [_schedule(rank, marking) for rank, marking in zip(ranks, markings, strict=True)]
-    lanes = [Lane(schedule) for schedule, _ in measured]
-    for collective in matched:
-        for member in collective.members:
-            if (late := collectives.awaited(collective, member)) is not None:
-                own, other = (m.row + m.on_device * len(lanes[m.lane].schedule.track.ops) for m in (member, late))
-                lanes[member.lane].late[own] = Arrival(late.start, late.lane, other)
+    lanes = job.make_lanes([schedule for schedule, _ in measured], matched)
     run = RunAnalysis(origin, [], lanes, matched)
     for lane, (rank, marking, (schedule, queues)) in enumerate(zip(ranks, markings, measured, strict=True)):
         windows = find_windows(schedule.track, marking)

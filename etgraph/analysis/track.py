@@ -137,7 +137,10 @@ class Track:
         owner = np.where(owner != NONE, owner, ops.nearest(ops.outermost(ops.kind == OpKind.RUNTIME)))
         working = (owner != NONE) | (ops.kind == OpKind.OP)
         cause = np.where(self.loader != NONE, Cause.INPUT, np.where(working, Cause.HOST, Cause.UNTRACED))
-        node = np.where(self.loader != NONE, self.loader, np.where(owner != NONE, owner, np.arange(len(ops))))
+        # The engine's wrapper and the backward node inside it are one thing to the user.
+        wrapper = np.append(ops.named(lambda name: name.startswith(names.BACKWARD_WRAPPER)), False)[ops.parent]
+        own = np.where(wrapper & (ops.kind == OpKind.OP), ops.parent, np.arange(len(ops)))
+        node = np.where(self.loader != NONE, self.loader, np.where(owner != NONE, owner, own))
         return cause, node
 
     @cached_property

@@ -58,6 +58,7 @@ def assemble(pair: Pair) -> Rank:
         et_nodes=len(trace.id) + len(trace.device_nodes) if trace else None,
         et_schema=trace.schema if trace else None,
         world_size=next((file.world_size for file in files if file.world_size), None),
+        recorded_at=next((file.recorded_at for file in files if file.recorded_at), None),
         host_name=timeline.host_name if timeline else None,
         device_names=timeline.device_names if timeline else {},
         process_groups=next((file.process_groups for file in files if file.process_groups), []),

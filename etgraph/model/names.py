@@ -8,6 +8,7 @@ STEP_MARKER = re.compile(r"^ProfilerStep#(\d+)$")
 COMM_RECORD = "record_param_comms"
 GROUP_INIT = "## process_group:init ##"
 MODULE_PREFIX = "nn.Module: "
+BETWEEN_OPS = "[between ops]"
 BACKWARD_WRAPPER = "autograd::engine::evaluate_function: "
 
 _LOADER = re.compile(r"^enumerate\(Data(Loader|Pipe)\)|DataLoader\w*\.__next__$|dataloader\.py\(\d+\): __next__$")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from datetime import datetime
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -199,6 +200,7 @@ class Rank:
     et_schema: str | None
     world_size: int | None
     host_name: str | None
+    recorded_at: datetime | None
     device_names: dict[int, str]
     process_groups: list[ProcessGroup]
     partial: bool

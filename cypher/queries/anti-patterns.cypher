@@ -1,0 +1,34 @@
+// The findings of every rule, by their time on the critical path.
+// Findings overlap, so never sum them. The command first runs each rule that a run has not had yet, and keeps its
+//   findings in the graph; this query reads them.
+// param checks = null: The keys of the checks to read. Null reads each rule's latest
+// column run: The run's name
+// column rank: The rank
+// column rule: The rule's name
+// column name: The op or kernel
+// column scope: Its enclosing annotations and modules
+// column count: How often it occurs
+// column cost_ns: The time that it takes
+// column critical_ns: The part of that on the rank's critical path
+// column advice: The usual remedy
+// column critical_share: critical_ns as a share of the rank's steps
+// column source: file:line, where the trace has Python stacks
+// column detail: What was seen, in a few words
+// column ids: The ids of some of the ops or kernels involved
+MATCH (r:Run) WHERE r.name IN $runs
+MATCH (c:Check {run_id: r.id}) WHERE $checks IS NULL OR c.key IN $checks
+WITH r, c ORDER BY c.checked_at DESC
+WITH r, c.rule AS rule, head(collect(c)) AS c
+MATCH (c)-[:FOUND]->(f:Finding) WHERE $rank IS NULL OR f.rank = $rank
+WITH r, f.rank AS rank, collect([c, f]) AS found
+CALL (r, rank) {
+  MATCH (r)-[:HAS_RANK]->(k:Rank)-[:HAS_STEP]->(s:Step) WHERE k.rank = rank AND ($step IS NULL OR s.step = $step)
+  RETURN sum(s.dur_ns) AS total
+}
+UNWIND found AS pair
+WITH r, rank, total, pair[0] AS c, pair[1] AS f
+RETURN r.name AS run, rank, c.rule AS rule, f.name AS name, coalesce(f.scope, '') AS scope, f.count AS count,
+       f.cost_ns AS cost_ns, f.critical_ns AS critical_ns, c.advice AS advice,
+       CASE WHEN total > 0 THEN toFloat(f.critical_ns) / total END AS critical_share,
+       f.source AS source, f.detail AS detail, f.ids AS ids
+ORDER BY coalesce(critical_share, -1) DESC, coalesce(cost_ns, -1) DESC, run, rank, rule, scope, name

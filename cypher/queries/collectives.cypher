@@ -1,0 +1,31 @@
+// Each rank's part in each collective: size, waiting, transfer, bandwidth, and the share that compute hides.
+// A collective with `ranks` 1 is unmatched: its waiting is unknown, and counts as transfer.
+// needs: collectives
+// column run: The run's name
+// column rank: The rank
+// column step: The step that issued it
+// column collective: The collective's id, which its ranks share
+// column name: As in all_reduce
+// column group: The process group's name
+// column seq: Its sequence number in the group
+// column ranks: The ranks that were matched
+// column bytes: The larger of the rank's input and output
+// column dur_ns: The rank's time in it
+// column wait_ns: The part before the last rank arrived
+// column transfer_ns: The rest
+// column gb_per_s: bytes over transfer_ns, in 10^9 bytes a second
+// column hidden_share: The share of dur_ns during which the rank computed
+// column critical_ns: The part of dur_ns on the rank's critical path
+// column last_rank: The rank that arrived last
+// table: run, rank, step, name, bytes, wait_ns, transfer_ns, gb_per_s, hidden_share, last_rank
+MATCH (r:Run) WHERE r.name IN $runs
+MATCH (c:Collective {run_id: r.id})<-[p:PART_OF]-(n)
+WHERE ($rank IS NULL OR n.rank = $rank) AND ($step IS NULL OR n.step = $step)
+WITH r, c, p, n, coalesce(n.bytes, c.bytes) AS bytes
+RETURN r.name AS run, n.rank AS rank, n.step AS step, c.id AS collective, coalesce(c.name, n.name) AS name,
+       c.group AS group, c.seq AS seq, c.ranks AS ranks, bytes, p.transfer_ns + coalesce(p.wait_ns, 0) AS dur_ns,
+       p.wait_ns AS wait_ns, p.transfer_ns AS transfer_ns,
+       CASE WHEN p.transfer_ns > 0 THEN toFloat(bytes) / p.transfer_ns END AS gb_per_s,
+       CASE WHEN n.dur_ns > 0 THEN toFloat(p.hidden_ns) / n.dur_ns END AS hidden_share,
+       CASE WHEN p.transfer_ns IS NOT NULL THEN n.critical_ns END AS critical_ns, c.last_rank AS last_rank
+ORDER BY run, collective, rank

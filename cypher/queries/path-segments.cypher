@@ -1,0 +1,22 @@
+// The critical path in order, one row per segment.
+// param min_ns = 0: Leave out shorter segments. The rest then no longer sums to the window
+// column run: The run's name
+// column rank: The rank on which the time was spent
+// column step: The step's number
+// column seq: Position in the path
+// column start_ns: Start, from the run's origin
+// column dur_ns: Duration
+// column cause: Why the time was spent
+// column name: The op, kernel or annotation
+// column scope: Its enclosing annotations and modules
+// column id: Its id
+// table: run, rank, step, start_ns, dur_ns, cause, name
+MATCH (r:Run) WHERE r.name IN $runs
+WITH r, CASE WHEN $rank IS NULL AND 'ranks' IN r.has THEN [(r)-[:HAS_STEP]->(s:JobStep) | s]
+             ELSE [(r)-[:HAS_RANK]->(k)-[:HAS_STEP]->(s:Step) WHERE $rank IS NULL OR k.rank = $rank | s] END AS steps
+UNWIND [s IN steps WHERE $step IS NULL OR s.step = $step] AS s
+MATCH (s)-[c:CRITICAL]->(n) WHERE coalesce(c.dur_ns >= $min_ns, true)
+RETURN r.name AS run, n.rank AS rank, s.step AS step, c.seq AS seq, c.start_ns AS start_ns, c.dur_ns AS dur_ns,
+       c.cause AS cause, CASE WHEN n:Thread THEN '[between ops]' ELSE n.name END AS name,
+       coalesce(CASE WHEN c.cause = 'untraced' THEN n.inner_scope END, n.scope, '') AS scope, n.id AS id
+ORDER BY run, step, s.rank, seq

@@ -1,0 +1,45 @@
+// How far the host runs ahead of each stream.
+// Depth is the kernels whose launch call has begun and which have not begun themselves. A queue that is mostly empty
+//   means that the host is the limit. The figures cover the stream's active time, or the given step's window.
+// needs: kernels
+// column run: The run's name
+// column rank: The rank
+// column device: Device number
+// column stream: Stream number
+// column kernels: Number of kernels
+// column max_depth: Greatest depth
+// column mean_depth: Depth, averaged over time
+// column max_calls: Greatest depth in launch calls, where a graph launch counts once
+// column mean_calls: Depth in launch calls, averaged over time
+// column span_ns: The time that the figures cover
+// column empty_ns: Time with nothing queued
+// column full_ns: Time near the greatest depth, if launches were seen to block there
+// column empty_share: empty_ns as a share of span_ns
+// column full_share: full_ns as a share of span_ns
+// column delay_p50_ns: Median time from a launch call's start to its kernel's
+// column delay_p90_ns: Its 90th percentile
+// column delay_p99_ns: Its 99th percentile
+// table: run, rank, device, stream, kernels, max_depth, mean_depth, empty_share, full_share, delay_p50_ns
+MATCH (r:Run)-[:HAS_RANK]->(:Rank)-[:HAS_STREAM]->(s:Stream)
+WHERE r.name IN $runs AND ($rank IS NULL OR s.rank = $rank) AND s.span_ns IS NOT NULL
+CALL (s) {
+  WITH s WHERE $step IS NULL
+  RETURN s AS q
+  UNION ALL
+  WITH s WHERE $step IS NOT NULL
+  MATCH (q:QueueStep {run_id: s.run_id})
+  WHERE q.step = $step AND q.rank = s.rank AND q.device = s.device AND q.stream = s.stream
+  RETURN q
+}
+CALL (s) {
+  MATCH (s)-[:HAS_KERNEL]->(k) WHERE $step IS NULL OR k.step = $step
+  WITH k.launch_delay_ns AS delay
+  RETURN percentileDisc(delay, 0.5) AS p50, percentileDisc(delay, 0.9) AS p90, percentileDisc(delay, 0.99) AS p99
+}
+RETURN r.name AS run, s.rank AS rank, s.device AS device, s.stream AS stream, q.kernels AS kernels,
+       q.max_depth AS max_depth, q.mean_depth AS mean_depth, q.max_calls AS max_calls, q.mean_calls AS mean_calls,
+       q.span_ns AS span_ns, q.empty_ns AS empty_ns, q.full_ns AS full_ns,
+       CASE WHEN q.span_ns > 0 THEN toFloat(q.empty_ns) / q.span_ns END AS empty_share,
+       CASE WHEN q.span_ns > 0 THEN toFloat(q.full_ns) / q.span_ns END AS full_share,
+       p50 AS delay_p50_ns, p90 AS delay_p90_ns, p99 AS delay_p99_ns
+ORDER BY run, rank, device, stream

@@ -1,0 +1,20 @@
+// The stored runs.
+// column run: The run's name
+// column ranks: Number of ranks
+// column tags: Its tags, as key=value
+// column steps: Number of steps
+// column step_ns: The median step, partial steps aside if there are others
+// column has: What its files hold
+// column partial: Some records of its files were lost
+// column recorded_at: When it was recorded
+// column ingested_at: When it was stored
+// table: run, ranks, steps, step_ns, recorded_at, tags
+MATCH (r:Run) WHERE r.name IN $runs
+WITH r, [(r)-[:HAS_STEP]->(s:JobStep) | s] AS job
+WITH r, CASE WHEN size(job) > 0 THEN job ELSE [(r)-[:HAS_RANK]->()-[:HAS_STEP]->(s:Step) | s] END AS steps
+UNWIND CASE WHEN size(steps) > 0 THEN steps ELSE [null] END AS s
+WITH r, count(DISTINCT s.step) AS steps, percentileCont(s.dur_ns, 0.5) AS every,
+     percentileCont(CASE WHEN NOT s.partial THEN s.dur_ns END, 0.5) AS whole
+RETURN r.name AS run, r.ranks AS ranks, r.tags AS tags, steps, toInteger(coalesce(whole, every)) AS step_ns,
+       r.has AS has, r.partial AS partial, r.recorded_at AS recorded_at, r.ingested_at AS ingested_at
+ORDER BY run

@@ -1,0 +1,5 @@
+"""`python -m etgraph` is the `etgraph` command."""
+
+from etgraph.cli import main
+
+main()

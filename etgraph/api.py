@@ -1,0 +1,377 @@
+"""The Python API. The command line can do nothing that it cannot.
+
+Heavy modules are imported by the methods that need them, so that asking a question stays quick.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from types import TracebackType
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from etgraph.errors import ServerError, UsageError
+from etgraph.formats.limits import Limits
+from etgraph.progress import Reporter
+from etgraph.result import Result
+from etgraph.server import Endpoint, locate
+from etgraph.store.catalogue import Query, find_query, load_catalogue
+
+if TYPE_CHECKING:
+    from etgraph.store.connection import Connection
+    from etgraph.store.runs import Run
+
+T = TypeVar("T")
+PathLike = str | os.PathLike[str]
+Texts = str | Iterable[str] | None
+Tags = Mapping[str, Any] | Texts
+
+_ATTEMPTS = 5
+_LONGEST_NAME = 200
+# Files this small are read before the server is asked anything, so that a bad one is refused without starting it.
+_QUICK_READ_BYTES = 2**20
+
+
+class Store:
+    """A connection to the runs in one Neo4j database. Make one with `connect`; it connects on first use."""
+
+    def __init__(self, find: Callable[[], Endpoint], queries: list[Path], reporter: Reporter) -> None:
+        self._find, self._query_folders, self._reporter = find, queries, reporter
+        self._opened: Connection | None = None
+        self._exists = False
+
+    def __enter__(self) -> Store:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Close the connection. A private server keeps running for the next command."""
+        if self._opened is not None:
+            self._opened.close()
+            self._opened = None
+
+    def ingest(
+        self,
+        paths: PathLike | Iterable[PathLike],
+        *,
+        run: str | None = None,
+        tags: Tags = None,
+        replace: bool = False,
+        salvage: bool = False,
+        step_marker: str | None = None,
+        limits: Limits | None = None,
+    ) -> Result:
+        """Store files, folders or archives as one run, whole or not at all. Returns its `summary`."""
+        from etgraph.formats.sources import find_files
+        from etgraph.store import lifecycle, migrations, writer
+        from etgraph.tasks import ingest
+
+        given, phases = _paths(paths), ingest.Phases()
+        files = find_files(given)
+        name = ingest.default_name(given) if run is None else run
+        if not name.strip() or len(name) > _LONGEST_NAME or not name.isprintable():
+            raise UsageError(f"{name[:80]!r} cannot name a run. Give --run up to {_LONGEST_NAME} printable characters.")
+        properties, pattern = {"name": name, "tags": _tags(tags)}, ingest.step_pattern(step_marker)
+
+        def check_name() -> None:
+            if any(stored.name == name for stored in self._runs()) and not replace:
+                raise lifecycle.name_taken(name)
+
+        if sum(file.size for file in files) > _QUICK_READ_BYTES:
+            check_name()
+        graph = ingest.prepare(
+            given,
+            files,
+            limits=limits or Limits(),
+            salvage=salvage,
+            step_marker=pattern,
+            reporter=self._reporter,
+            phases=phases,
+        )
+        check_name()
+        for warning in graph.run["warnings"]:
+            self._reporter.warn(warning)
+        if not self._exists:
+            migrations.create_store(self._connection)
+        self._sweep()
+        with phases.timing("write"), ingest.without_collection():
+            writer.write_run(self._connection, graph, properties, self._reporter, replace=replace)
+        # The run is stored. What fails from here on is left for the next command to clear.
+        with suppress(ServerError):
+            self._sweep()
+        summary = self.query("summary", runs=name)
+        timings = ", ".join(f"{phase} {seconds:.1f} s" for phase, seconds in phases.items())
+        return Result(summary.columns, summary.rows, [f"Stored {name}: {graph.size:,} nodes ({timings})."])
+
+    def runs(self, runs: Texts = None, *, tags: Tags = None) -> Result:
+        """The stored runs, or those that match the globs and tags."""
+        return self.query("runs", runs=runs, tags=tags)
+
+    def remove(self, runs: str | Iterable[str]) -> list[str]:
+        """Delete the runs with exactly these names. Returns the names."""
+        from etgraph.store import lifecycle
+        from etgraph.store.runs import unknown_run
+
+        stored = {run.name: run for run in self._runs()}
+        names = list(dict.fromkeys(_texts(runs)))
+        for name in names:
+            if name not in stored:
+                raise unknown_run(name, list(stored.values()))
+        lifecycle.retire(self._connection, [stored[name].id for name in names])
+        self._sweep()
+        return names
+
+    def catalogue(self) -> Result:
+        """The queries and rules, built in and the user's own. Needs no server."""
+        rows = [
+            {
+                "name": query.name,
+                "kind": query.kind,
+                "summary": query.summary,
+                "needs": query.needs,
+                "params": {name: param.default for name, param in query.own_params.items()},
+            }
+            for query in sorted(
+                self._catalogue().values(), key=lambda query: (query.kind == "drawing", query.kind, query.name)
+            )
+        ]
+        return Result(["name", "kind", "summary", "needs", "params"], rows)
+
+    def query_text(self, name: str) -> str:
+        """A query's Cypher, with its header. Needs no server."""
+        return self._entry(name).text
+
+    def query(
+        self,
+        name: str,
+        *,
+        runs: Texts = None,
+        tags: Tags = None,
+        rank: int | None = None,
+        step: int | None = None,
+        params: Mapping[str, Any] | None = None,
+    ) -> Result:
+        """Run a query or rule of the catalogue on the runs that match the globs and tags; by default, on all."""
+        from etgraph.store.asking import Selection, ask
+        from etgraph.store.runs import select_runs
+
+        catalogue = self._catalogue()
+        query = find_query(catalogue, name)
+
+        def work(stored: list[Run]) -> tuple[list[Run], Result]:
+            selection = Selection(select_runs(stored, _texts(runs), _tags(tags, patterns=True)), rank, step)
+            result = ask(self._connection, catalogue, query, selection, _storable(params), self._reporter)
+            if not stored:
+                result.notes.append(
+                    "The store is empty. Add a run with `etgraph ingest FOLDER`, or try `etgraph demo`."
+                )
+            return selection.runs, result
+
+        return self._consistently(work)
+
+    def cypher(self, statement: str, params: Mapping[str, Any] | None = None, *, write: bool = False) -> Result:
+        """Run a statement of your own. Unless `write` is true, the server refuses any change."""
+        self._runs()
+        if not write:
+            return Result(*self._connection.table(statement, _storable(params)))
+        columns, rows, changes = self._connection.run_once(statement, _storable(params))
+        changed = ", ".join(f"{count:,} {what.replace('_', ' ')}" for what, count in changes.items())
+        return Result(columns, rows, [f"{changed or 'Nothing changed'}."])
+
+    def what_if(
+        self, run: str, scales: Mapping[str, float], *, rank: int | None = None, step: int | None = None
+    ) -> Result:
+        """Predict each step's time with what matches each glob scaled by its factor: the job's, or `rank`'s."""
+        from etgraph.store.runs import one_run
+        from etgraph.tasks.what_if import what_if
+
+        def work(stored: list[Run]) -> tuple[list[Run], Result]:
+            chosen = one_run(stored, run)
+            return [chosen], what_if(self._connection, chosen, scales, rank, step, self._reporter)
+
+        return self._consistently(work)
+
+    def diff(self, base: str, new: str, *, rank: int | None = None) -> Result:
+        """What changed between two runs, per step and largest first. The rows account for the change in step time."""
+        from etgraph.tasks.diff import diff
+
+        return diff(self, base, new, rank)
+
+    def check(
+        self,
+        new: str,
+        baseline: str | Iterable[str],
+        *,
+        tags: Tags = None,
+        threshold: float = 10.0,
+        rank: int | None = None,
+    ) -> Result:
+        """Gate a run against baseline runs. It passes if every row's `passed` is true. `threshold` is in percent."""
+        from etgraph.tasks.check import check
+
+        return check(self, new, _texts(baseline), _tags(tags, patterns=True), threshold, rank)
+
+    def report(self, runs: Texts, output: PathLike, *, tags: Tags = None) -> Path:
+        """Write one self-contained HTML page on the runs. Returns its path."""
+        from etgraph.tasks.report import report
+
+        return report(self, _texts(runs), _tags(tags, patterns=True), _paths(output)[0])
+
+    def export(self, run: str, output: PathLike, *, rank: int | None = None) -> Path:
+        """Write a run as a Chrome trace for Perfetto, gzipped if the name ends in `.gz`. Returns its path."""
+        from etgraph.tasks.export import export
+
+        return export(self, run, _paths(output)[0], rank)
+
+    def browser_url(
+        self,
+        name: str | None = None,
+        *,
+        runs: Texts = None,
+        tags: Tags = None,
+        rank: int | None = None,
+        step: int | None = None,
+        params: Mapping[str, Any] | None = None,
+    ) -> str:
+        """The address of Neo4j Browser on this store. With `name`, its editor opens on that query and parameters."""
+        from etgraph.tasks.browser import browser_url
+
+        return browser_url(self, name, _texts(runs), _tags(tags, patterns=True), rank, step, _storable(params))
+
+    def py2neo_graph(self) -> Any:
+        """A `py2neo.Graph` on this store. Needs the `py2neo` extra."""
+        from etgraph.store.interop import py2neo_graph
+
+        return py2neo_graph(self._connection.endpoint)
+
+    @property
+    def _connection(self) -> Connection:
+        if self._opened is None:
+            from etgraph.store.connection import Connection
+
+            self._opened = Connection(self._find())
+        return self._opened
+
+    def _catalogue(self) -> dict[str, Query]:
+        return load_catalogue(self._query_folders)
+
+    def _entry(self, name: str) -> Query:
+        return find_query(self._catalogue(), name)
+
+    def _runs(self) -> list[Run]:
+        """Every command starts here, which checks the store's format and catches up with other clients' writes."""
+        from etgraph.store.migrations import open_store
+        from etgraph.store.runs import list_runs
+
+        was_open = self._opened is not None
+        try:
+            self._exists = open_store(self._connection)
+        except ServerError:
+            if not was_open:
+                raise
+            # The server may have been restarted since the last call, perhaps on other ports.
+            self.close()
+            self._exists = open_store(self._connection)
+        return list_runs(self._connection) if self._exists else []
+
+    def _consistently(self, work: Callable[[list[Run]], tuple[list[Run], T]]) -> T:
+        """Repeat `work` if one of the runs that it read was removed or replaced meanwhile."""
+        from etgraph.store.connection import Vanished
+        from etgraph.store.runs import all_present
+
+        for _ in range(_ATTEMPTS):
+            stored = self._runs()
+            try:
+                used, answer = work(stored)
+            except Vanished:
+                continue
+            if all_present(self._connection, used):
+                return answer
+        raise ServerError("The runs keep being replaced while they are read. Try again when the ingests are done.")
+
+    def _sweep(self) -> None:
+        from etgraph.store import lifecycle
+
+        for run_id in lifecycle.leftovers(self._connection):
+            with self._reporter.task("Deleting") as advance:
+                lifecycle.sweep(self._connection, run_id, advance)
+
+
+def connect(
+    uri: str | None = None,
+    *,
+    username: str = "neo4j",
+    password: str = "",
+    database: str | None = None,
+    home: PathLike | None = None,
+    queries: PathLike | Iterable[PathLike] | None = None,
+    reporter: Reporter | None = None,
+) -> Store:
+    """Open a store.
+
+    With `uri`, it is on that server. With `home`, it is the private store in that folder. With neither, the
+    environment decides, as on the command line. `queries` are folders of your own `.cypher` files, in addition to
+    those in `ETGRAPH_QUERIES`. `reporter` receives progress and warnings.
+    """
+    if uri is not None and home is not None:
+        raise UsageError("Give either uri or home, not both.")
+    listener = reporter or Reporter()
+    folders = [Path(entry).expanduser() for entry in os.environ.get("ETGRAPH_QUERIES", "").split(os.pathsep) if entry]
+
+    def find() -> Endpoint:
+        if uri is not None:
+            return Endpoint(uri, username, password, database, browser_url=None, private=False)
+        return locate(listener, None if home is None else Path(home))
+
+    return Store(find, folders + ([] if queries is None else _paths(queries, allow_none=True)), listener)
+
+
+def validate(
+    paths: PathLike | Iterable[PathLike], *, limits: Limits | None = None, reporter: Reporter | None = None
+) -> Result:
+    """Check trace files without a server. One row per file; `valid` is false where a check fails."""
+    from etgraph import validation
+
+    return Result(
+        list(validation.COLUMNS), validation.validate(_paths(paths), limits or Limits(), reporter or Reporter())
+    )
+
+
+def _paths(paths: PathLike | Iterable[PathLike], *, allow_none: bool = False) -> list[Path]:
+    found = [paths] if isinstance(paths, (str, os.PathLike)) else list(paths)
+    if "" in found or not (found or allow_none):
+        raise UsageError("A path is missing or empty. Give a file or folder.")
+    return [Path(path).expanduser() for path in found]
+
+
+def _texts(texts: Texts) -> list[str]:
+    return [texts] if isinstance(texts, str) else list(texts or ())
+
+
+def _tags(tags: Tags, *, patterns: bool = False) -> list[str]:
+    """As `key=value`. To select runs, a bare key stands for any value."""
+    listed = [f"{key}={value}" for key, value in tags.items()] if isinstance(tags, Mapping) else _texts(tags)
+    listed = [f"{tag}=*" if patterns and "=" not in tag else tag for tag in listed]
+    for tag in listed:
+        if "=" not in tag[1:] or tag.encode("utf-8", "replace").decode() != tag:
+            raise UsageError(f"The tag {tag!r} is not of the form KEY=VALUE, as in --tag model=bert.")
+    return list(dict.fromkeys(listed))
+
+
+def _storable(params: Mapping[str, Any] | None) -> dict[str, Any]:
+    def check(name: str, value: Any) -> None:
+        if isinstance(value, (list, tuple, dict)):
+            for item in value.values() if isinstance(value, dict) else value:
+                check(name, item)
+        elif isinstance(value, int) and not -(2**63) <= value < 2**63:
+            raise UsageError(f"The parameter {name} is beyond 64 bits, which Neo4j cannot hold. Pass it as text.")
+
+    for name, value in (params or {}).items():
+        check(name, value)
+    return dict(params or {})

@@ -1,0 +1,116 @@
+"""Commands that ask questions of stored runs."""
+
+from __future__ import annotations
+
+import sys
+from functools import partial
+from typing import Annotated
+
+import typer
+
+from etgraph.api import Store
+from etgraph.cli import options
+from etgraph.cli.completion import query_names
+from etgraph.cli.console import Format, View, say, show
+from etgraph.errors import UsageError
+from etgraph.present import findings, paths
+from etgraph.present.tables import own_statement
+from etgraph.present.text import harmless
+from etgraph.result import Result
+
+_VIEWS: dict[str, View] = {
+    "critical-path": paths.critical_path,
+    "step-breakdown": paths.step_breakdown,
+    "anti-patterns": findings.findings,
+}
+
+
+def query(
+    name: Annotated[
+        str | None, typer.Argument(help="Without it, the catalogue is listed.", autocompletion=query_names)
+    ] = None,
+    run: options.Runs = None,
+    tag: options.Tags = None,
+    rank: options.Rank = None,
+    step: options.Step = None,
+    param: options.Params = None,
+    show_text: Annotated[bool, typer.Option("--show", help="Print the query's Cypher instead.")] = False,
+    queries: options.Queries = None,
+    everything: options.All = False,
+    form: options.Output = Format.TABLE,
+) -> None:
+    """Run a query or rule of the catalogue. Without --run it covers every run."""
+    with options.open_store(queries) as store:
+        if name is None:
+            show(store.catalogue(), form, everything=True, columns=["name", "kind", "summary"])
+        elif show_text:
+            say([harmless(store.query_text(name).rstrip(), keep="\n\t")])
+        else:
+            result = store.query(name, runs=run, tags=tag, rank=rank, step=step, params=options.parse_params(param))
+            show_answer(store, name, result, form, everything=everything)
+
+
+def show_answer(store: Store, name: str, result: Result, form: Format, *, everything: bool = False) -> None:
+    entry = store._entry(name)
+    view = partial(findings.findings, one_rule=True) if entry.advice else _VIEWS.get(name)
+    show(result, form, everything=everything, columns=entry.table, view=view)
+
+
+def cypher(
+    statement: Annotated[str, typer.Argument(help="Cypher, or - to read it from standard input.", show_default=False)],
+    param: options.Params = None,
+    write: Annotated[bool, typer.Option("--write", help="Allow the statement to change the store.")] = False,
+    everything: options.All = False,
+    form: options.Output = Format.TABLE,
+) -> None:
+    """Run Cypher of your own. It is read-only without --write."""
+    text = sys.stdin.read() if statement == "-" else statement
+    with options.open_store() as store:
+        result = store.cypher(text, options.parse_params(param), write=write)
+    show(result, form, everything=everything, view=partial(own_statement, result.columns))
+
+
+def what_if(
+    run: options.OneRun,
+    scale: Annotated[
+        list[str],
+        typer.Option(
+            "--scale",
+            metavar="GLOB=FACTOR",
+            help="Scale the ops, kernels and annotations with such a name, and all inside them; 0 removes them. "
+            "Begin with op: or kernel: to match one side only. May be repeated.",
+        ),
+    ],
+    rank: Annotated[
+        int | None, typer.Option("--rank", metavar="N", min=0, help="Show this rank's steps, not the job's.")
+    ] = None,
+    step: options.Step = None,
+    everything: options.All = False,
+    form: options.Output = Format.TABLE,
+) -> None:
+    """Predict step times with some work made faster or slower, and see what is critical then."""
+    scales: dict[str, float] = {}
+    for pair in scale:
+        glob, _, factor = pair.rpartition("=")
+        try:
+            scales[glob] = scales.get(glob, 1.0) * float(factor)
+        except ValueError:
+            glob = ""
+        if not glob:
+            raise UsageError(f"--scale {pair!r} is not of the form GLOB=FACTOR, as in 'aten::mm=0.5'.")
+    with options.open_store() as store:
+        result = store.what_if(run, scales, rank=rank, step=step)
+    job = ["next_rank"] if any(row["rank"] is None for row in result) else []
+    columns = [
+        "run",
+        "rank",
+        "step",
+        "window_ns",
+        "predicted_ns",
+        "gain_share",
+        *job,
+        "next_cause",
+        "next_name",
+        "next_ns",
+    ]
+    show(result, form, everything=everything, columns=columns)

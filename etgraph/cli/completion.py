@@ -1,0 +1,26 @@
+"""Names for shell completion. Pressing Tab never starts a server, and never prints an error."""
+
+from __future__ import annotations
+
+import os
+
+from etgraph.api import connect
+from etgraph.errors import EtgraphError
+from etgraph.server import PrivateServer
+
+
+def run_names(incomplete: str) -> list[str]:
+    try:
+        if not os.environ.get("NEO4J_URI") and not PrivateServer().status().running:
+            return []
+        with connect() as store:
+            return [row["run"] for row in store.runs() if row["run"].startswith(incomplete)]
+    except EtgraphError:
+        return []
+
+
+def query_names(incomplete: str) -> list[str]:
+    try:
+        return [row["name"] for row in connect().catalogue() if row["name"].startswith(incomplete)]
+    except EtgraphError:
+        return []

@@ -1,0 +1,115 @@
+"""What the command line shows. Rows go to standard output, and all else to standard error."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+import textwrap
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from enum import Enum
+
+from etgraph.present import machine
+from etgraph.present.tables import Layout, plain
+from etgraph.present.text import harmless
+from etgraph.progress import Reporter
+from etgraph.result import Result
+
+View = Callable[[Sequence[dict[str, object]], Layout], list[str]]
+
+_PIPED_WIDTH = 120
+# In a log, a line this often shows that long work is alive without filling the page.
+_LOG_SECONDS = 5.0
+
+
+class Format(str, Enum):
+    TABLE = "table"
+    JSON = "json"
+    JSONL = "jsonl"
+    CSV = "csv"
+
+
+def width() -> int:
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() or "COLUMNS" in os.environ else _PIPED_WIDTH
+
+
+def say(lines: Iterable[str]) -> None:
+    for line in lines:
+        print(line)
+    sys.stdout.flush()
+
+
+def tell(message: str) -> None:
+    text = harmless(message, keep="\n")
+    if sys.stderr.isatty() and "\n" not in text:
+        columns = shutil.get_terminal_size().columns
+        text = textwrap.fill(text, columns, subsequent_indent="  ", break_long_words=False, break_on_hyphens=False)
+    print(text, file=sys.stderr, flush=True)
+
+
+def complain(message: str) -> None:
+    tell(f"error: {message}")
+
+
+def show(
+    result: Result,
+    form: Format,
+    *,
+    everything: bool = False,
+    columns: Sequence[str] = (),
+    view: View | None = None,
+) -> None:
+    """Print a result. For a table, `view` lays it out, or else `columns` picks what is shown."""
+    if form == Format.TABLE:
+        layout = Layout(width(), everything)
+        chosen = [column for column in columns if column in result.columns] or result.columns
+        say(view(result.rows, layout) if view else plain(chosen, result.rows, layout))
+    else:
+        say(
+            {Format.JSON: machine.json_array, Format.JSONL: machine.json_lines, Format.CSV: machine.csv_lines}[form](
+                result
+            )
+        )
+    for note in result.notes:
+        tell(note)
+
+
+class ConsoleReporter(Reporter):
+    def note(self, message: str) -> None:
+        tell(message)
+
+    def warn(self, message: str) -> None:
+        tell(f"warning: {message}")
+
+    @contextmanager
+    def task(self, description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:
+        if not sys.stderr.isatty():
+            yield _logged(description, total)
+            return
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+        columns = (
+            TextColumn("{task.description}", markup=False),
+            BarColumn(),
+            TaskProgressColumn(),
+            TimeElapsedColumn(),
+        )
+        with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as progress:
+            task = progress.add_task(harmless(description), total=total)
+            yield lambda amount: progress.advance(task, amount)
+
+
+def _logged(description: str, total: int | None) -> Callable[[int], None]:
+    done, shown = 0, time.monotonic()
+
+    def advance(amount: int) -> None:
+        nonlocal done, shown
+        done += amount
+        if time.monotonic() - shown >= _LOG_SECONDS:
+            shown = time.monotonic()
+            tell(f"{description}: {f'{min(done / total, 1):.0%}' if total else f'{done:,}'}")
+
+    return advance

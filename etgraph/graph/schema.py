@@ -1,0 +1,509 @@
+"""The graph, declared once. The writer's statements, the indexes and docs/graph.md are derived from this."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+FORMAT = 1
+"""The version of what is declared here. See `store.migrations` before changing the meaning of anything."""
+
+
+@dataclass(frozen=True, eq=False)
+class NodeType:
+    label: str
+    doc: str
+    properties: dict[str, str]
+    extra_labels: dict[str, str] = field(default_factory=dict)
+    indexed: tuple[str, ...] = ()
+    """The labels, of its own and its extra ones, by which queries find a run's nodes."""
+
+
+@dataclass(frozen=True, eq=False)
+class RelType:
+    name: str
+    source: str
+    target: str
+    doc: str
+    properties: dict[str, str] = field(default_factory=dict)
+
+
+CAUSES = {
+    "host": "inside a host op or runtime call",
+    "untraced": "between host ops: Python, garbage collection, sleeping",
+    "input": "inside a data loader",
+    "launch": "from a launch call to the start of its work, on an idle stream or worker",
+    "compute": "in compute kernels",
+    "copy": "in copies and memsets",
+    "comm": "in collectives, once all ranks have arrived",
+    "comm_wait": "in collectives, before the last rank arrived",
+    "device_gap": "between queued kernels, with no cause in the trace",
+    "unrecorded": "on a rank whose recording does not cover that moment",
+}
+
+_RANK = {"rank": "The rank that it belongs to"}
+_STEP = {"step": "The step's number"}
+_SCOPE = {"scope": "The enclosing annotations and modules, joined by `/`. Absent at the top level"}
+_BACKWARD = {"backward": "True in the backward pass, else absent"}
+_WINDOW = {
+    **_STEP,
+    "start_ns": "Start of the step's window, from the run's origin",
+    "dur_ns": "Length of the window, and of its critical path",
+    "partial": "The step absorbs work from before the recording, or is a stub at its end",
+    **{f"{cause}_ns": f"Time on the path {meaning}" for cause, meaning in CAUSES.items()},
+    "inferred_ns": "Time on the path that lies inside inferred waits",
+}
+_TIMED = {
+    "start_ns": "Start, from the run's origin",
+    "dur_ns": "Duration",
+    "unfinished": "True if the trace ended first, else absent. The duration then runs to the trace's end",
+    "job_critical_ns": "Like `critical_ns`, on the job's path. Only in runs of several ranks",
+    "slack_ns": "How much later it could run without any step of its rank ending later",
+}
+_COMM = {
+    "collective": "The collective's name, such as `all_reduce`",
+    "group": "The process group's name",
+    "group_size": "Ranks in the process group",
+    "seq": "The collective's sequence number in its group",
+}
+_QUEUE = {
+    "device": "Device number",
+    "stream": "Stream number",
+    "kernels": "Number of kernels",
+    "span_ns": "The time that the figures cover",
+    "max_depth": "Greatest queue depth",
+    "mean_depth": "Queue depth, averaged over time",
+    "max_calls": "Greatest depth in launch calls, where a graph launch counts once",
+    "mean_calls": "Depth in launch calls, averaged over time",
+    "empty_ns": "Time with nothing queued",
+    "full_ns": "Time near the greatest depth, if launches were seen to block there",
+}
+_VIEW = {
+    "arg": "Position among the op's inputs; for a new result, among its outputs",
+    "item": "Position in a list of tensors",
+    "shape": "The view's shape, where the view differs from the tensor",
+    "strides": "The view's strides, likewise",
+    "offset": "The view's offset in elements, likewise",
+}
+
+RUN = NodeType(
+    "Run",
+    "One ingest. It also has the label `EtgraphRun`, which tells it from other programs' nodes.",
+    {
+        "id": "What all the run's nodes have as `run_id`",
+        "name": "Unique in the store",
+        "tags": "List of `key=value`",
+        "recorded_at": "When the trace was recorded. An execution trace alone has no time zone, and is taken as UTC",
+        "ingested_at": "When the run was stored",
+        "partial": "Some records of its files were lost",
+        "ranks": "Number of ranks",
+        "origin_ns": "The moment that `start_ns` counts from, on the first rank's clock",
+        "has": "What its files hold; the words of a query's `needs` line",
+        "warnings": "What was repaired, guessed or left unmatched",
+    },
+)
+RANK = NodeType(
+    "Rank",
+    "One process of the job.",
+    {
+        **_RANK,
+        "files": "The names of its trace files",
+        "host": "Host name",
+        "world_size": "Ranks in the job, whether or not they were ingested",
+        "devices": "Device models",
+        "clock_offset_ns": "What was added to its times to agree with the other ranks",
+        "et_schema": "The execution trace's schema",
+        "et_nodes": "Nodes in the execution trace, root and threads included",
+        "linked_nodes": "Those that were joined to a timeline event",
+        "linked_share": "Their share, root and threads aside",
+        "link_method": "`record_function_id`, `external_id` or `alignment`",
+        "same_recording": "Whether the two files record the same execution",
+        "shape_mismatches": "Linked ops whose shapes differ between the files",
+        "ops": "Number of ops",
+        "kernels": "Number of kernels",
+        "launched_kernels": "Kernels whose launch is in the trace",
+        "unmatched_launches": "Launch calls with no kernel in the trace",
+        "early_kernels": "Kernels stamped before their own launch",
+        "device_busy_ns": "Time in which any kernel ran",
+        "steps": "Number of steps",
+    },
+    indexed=("Rank",),
+)
+PROCESS_GROUP = NodeType(
+    "ProcessGroup",
+    "A process group, as one rank knows it.",
+    {
+        **_RANK,
+        "name": "Its name",
+        "description": "Its description",
+        "backend": "Its backends",
+        "size": "Number of members",
+        "ranks": "The members. Empty means everyone",
+    },
+    indexed=("ProcessGroup",),
+)
+STEP = NodeType(
+    "Step",
+    "One step of one rank.",
+    {
+        **_RANK,
+        **_WINDOW,
+        "ops": "Number of ops",
+        "operator_ns": "Time of all its outermost operators, each weighed as for `DATAFLOW`",
+        "dataflow_ns": "Time of its longest chain of data dependencies",
+        "dataflow_ops": "Ops in that chain",
+    },
+    indexed=("Step",),
+)
+JOB_STEP = NodeType(
+    "JobStep", "One step of all ranks together. Only with several ranks.", _WINDOW, indexed=("JobStep",)
+)
+THREAD = NodeType(
+    "Thread",
+    "A host thread.",
+    {
+        **_RANK,
+        "id": "Unique in the run, among ops, kernels and threads",
+        "pid": "Process id",
+        "tid": "Thread id. For an execution trace alone, PyTorch's own number",
+        "name": "Its name",
+        "critical_ns": "Time on its rank's path outside any op",
+        "job_critical_ns": "The same on the job's path",
+    },
+    indexed=("Thread",),
+)
+OP = NodeType(
+    "Op",
+    "Any host event. An execution-trace node and its timeline event are one op.",
+    {
+        **_RANK,
+        "id": "Unique in the run. On one thread, ids rise in order of entry",
+        "name": "Its name",
+        "step": "The step that it starts in",
+        "depth": "Ops above it. A thread's own children have 0",
+        **_SCOPE,
+        "inner_scope": "For an annotation or module: the scope of what is inside it",
+        "source": "`file:line` of the innermost function outside PyTorch. On operators and annotations, with stacks",
+        **_BACKWARD,
+        **_TIMED,
+        "self_ns": "Duration less that of its children",
+        "device_ns": "Time of the kernels that it and the ops below it launched. Only on ranks with kernels",
+        "critical_ns": "Own time on its rank's path, children excluded",
+        "total_critical_ns": "On operators and annotations: time on that path with the ops below it and their kernels",
+        "device_idle_ns": "On operators and annotations: how long no kernel ran meanwhile. Only on ranks with kernels",
+        "et_id": "Its id in the execution trace",
+        "shapes": "JSON text: the shape of each argument, `[]` for what is no tensor",
+        "dtypes": "Each argument's element type, joined by commas; empty for what is no tensor",
+        "args": "JSON text: each argument's value, `null` for tensors",
+        "signature": "The `id` of its `Signature`",
+        "allocated_bytes": "Memory allocated less memory freed in its own time. Only with memory events",
+        "placeholder": "True if it stands for a parent that the file lacks, else absent",
+        **_COMM,
+        "bytes": "For a collective: the larger of its input and output",
+    },
+    {
+        "Operator": "An operator with no operator above it. Data dependencies join these",
+        "Annotation": "A `record_function` range",
+        "Runtime": "A call of the CUDA, HIP or other runtime or driver",
+        "Frame": "A Python frame or module call",
+        "Comm": "`record_param_comms`, or a collective that Gloo runs",
+        "Loader": "A call of a data loader's `__next__`",
+    },
+    indexed=("Op", "Operator", "Annotation", "Runtime", "Comm", "Loader"),
+)
+SIGNATURE = NodeType(
+    "Signature",
+    "The text that calls of an op share, stored once.",
+    {
+        **_RANK,
+        "id": "Unique in the run",
+        "name": "The op's name",
+        "schema": "Its schema",
+        "strides": "JSON text: each argument's strides",
+        "out_shapes": "JSON text: each result's shape",
+        "out_dtypes": "Each result's element type",
+        "kernel_file": "A Triton kernel's source file",
+    },
+    indexed=("Signature",),
+)
+STREAM = NodeType(
+    "Stream",
+    "A device's stream, from its first launch to its last kernel's end.",
+    {**_RANK, **_QUEUE},
+    indexed=("Stream",),
+)
+KERNEL = NodeType(
+    "Kernel",
+    "Any device activity.",
+    {
+        **_RANK,
+        "id": "Unique in the run. On one stream, ids rise in order of start",
+        "name": "Its name",
+        "kind": "`compute`, `comm`, `copy` or `memset`",
+        "step": "The step of its launch",
+        "device": "Device number",
+        "stream": "Stream number",
+        "scope": "The scope of its launch",
+        **_BACKWARD,
+        **_TIMED,
+        "critical_ns": "Its running time on its rank's path",
+        "critical_delay_ns": "Time on that path before it began: `launch` or `device_gap`",
+        "queue_depth": "Its stream's depth once its launch call had begun, itself included",
+        "launch_delay_ns": "From the start of its launch call to its own",
+        "correlation": "The profiler's correlation id",
+        "bytes": "Bytes copied, set or exchanged",
+        "direction": "For a copy: `HtoD`, `DtoH`, `DtoD` and so on",
+        "grid": "Grid size",
+        "block": "Block size",
+        "registers": "Registers per thread",
+        "shared_bytes": "Shared memory per block",
+        "blocks_per_sm": "Blocks per multiprocessor",
+        **_COMM,
+    },
+    indexed=("Kernel",),
+)
+TENSOR = NodeType(
+    "Tensor",
+    "One value: what one write left in a buffer. A value older than the trace has no writer.",
+    {
+        **_RANK,
+        "id": "Unique among the run's tensors",
+        "dtype": "Element type, as in `float32`",
+        "shape": "List of sizes",
+        "strides": "List of strides, where it is not contiguous",
+        "offset": "Offset in its buffer in elements, where it is not 0",
+        "device": "As in `cuda:0`",
+        "bytes": "Size",
+        "buffer": "Values of one rank with the same number live in the same allocation",
+        "dropped": "True if it was overwritten, or its memory reused, before the trace ended; else absent",
+        "number": "True for a Python number that PyTorch wrapped, whose value is not recorded; else absent",
+    },
+    indexed=("Tensor",),
+)
+COLLECTIVE = NodeType(
+    "Collective",
+    "One collective, joining the ranks that were seen to take part.",
+    {
+        "id": "Unique among the run's collectives, in order of start",
+        "name": "As in `all_reduce`",
+        "group": _COMM["group"],
+        "group_size": _COMM["group_size"],
+        "seq": _COMM["seq"],
+        "bytes": "The largest message of any rank",
+        **_STEP,
+        "ranks": "Ranks joined. 1 means that it is unmatched",
+        "matched_by": "`sequence` or `order`",
+        "start_ns": "When the first rank arrived",
+        "last_rank": "The rank that arrived last",
+        "late_ns": "How long after the first",
+        "caused_wait_ns": "The other ranks' waiting, less what they spent waiting in earlier collectives too",
+        "late_cause": "The main cause on the last rank's path meanwhile",
+        "late_name": "What took most of that",
+        "late_scope": "Its scope",
+    },
+    indexed=("Collective",),
+)
+TOTAL = NodeType(
+    "Total",
+    "The sum of ops or kernels per step, scope and name, so that questions over many runs scan no ops.",
+    {
+        **_RANK,
+        **_STEP,
+        "scope": "As on ops; an annotation or module counts under its `inner_scope`",
+        "name": "Their name. All Python frames count as `[python]`",
+        "kind": "`op`, `annotation`, `runtime`, `frame`, or a kernel's kind",
+        **_BACKWARD,
+        "count": "How many",
+        "dur_ns": "Their duration. One directly inside another of its name is not counted again",
+        "self_ns": "Their own time. Absent for kernels",
+        "device_ns": "The time of the kernels that they launched themselves",
+        "critical_ns": "Their own time on the rank's path",
+    },
+    indexed=("Total",),
+)
+QUEUE_STEP = NodeType(
+    "QueueStep",
+    "One stream's queue during one step's window.",
+    {
+        **_RANK,
+        **_STEP,
+        **_QUEUE,
+        "times_ns": "When the depth changed",
+        "depths": "The depth from each of those times on",
+    },
+    indexed=("QueueStep",),
+)
+DEVICE_STEP = NodeType(
+    "DeviceStep",
+    "One device during one step's window. Compute, comm, copy and idle sum to the window.",
+    {
+        **_RANK,
+        **_STEP,
+        "device": "Device number",
+        "compute_ns": "Time with a compute kernel running",
+        "comm_ns": "Time with a collective running and no compute",
+        "copy_ns": "Time with only copies or memsets running",
+        "idle_ns": "Time with nothing running",
+        "hidden_comm_ns": "Time with both a collective and compute running",
+    },
+    indexed=("DeviceStep",),
+)
+GAP = NodeType(
+    "Gap",
+    "A stretch of a step's window in which a device ran nothing.",
+    {
+        **_RANK,
+        **_STEP,
+        "device": "Device number",
+        "start_ns": _TIMED["start_ns"],
+        "dur_ns": "Duration",
+        "cause": "The cause that took most of it, on the path to the kernel that ended it",
+        "blamed_ns": "The part under that cause in ops named like the one it is `CAUSED_BY`",
+        "critical_ns": "The part in which the rank's path was not on a device",
+    },
+    indexed=("Gap",),
+)
+DRAIN = NodeType(
+    "Drain",
+    "The host ops of one step, scope and name that ran while a queue fell from a depth of 4 or more to 0.",
+    {
+        **_RANK,
+        **_STEP,
+        "device": "Device number",
+        "stream": "Stream number",
+        **_SCOPE,
+        "name": "Their name",
+        "count": "How many",
+        "dur_ns": "Their time during drains",
+        "drained": "By how many kernels the queue shrank in that time",
+    },
+    indexed=("Drain",),
+)
+MEMORY = NodeType(
+    "Memory",
+    "The allocator's events for one device during one step.",
+    {
+        **_RANK,
+        **_STEP,
+        "device": "As in `cuda:0`",
+        "times_ns": "When each event happened",
+        "changes": "Bytes allocated by each; negative for a free",
+        "allocated": "Bytes allocated in all after each",
+        "peak_allocated_bytes": "The most allocated",
+        "peak_reserved_bytes": "The most reserved",
+    },
+    indexed=("Memory",),
+)
+CHECK = NodeType(
+    "Check",
+    "One rule, with one text and one set of parameters, has been run on this run. Made by `query anti-patterns`.",
+    {
+        "rule": "The rule's name",
+        "key": "A digest of its text and parameters",
+        "advice": "Its advice",
+        "checked_at": "When it ran",
+    },
+    indexed=("Check",),
+)
+FINDING = NodeType(
+    "Finding",
+    "One row of a `Check`.",
+    {
+        **_RANK,
+        "name": "The op or kernel",
+        **_SCOPE,
+        "source": "`file:line`, with stacks",
+        "count": "How often it occurs",
+        "cost_ns": "The time that it takes",
+        "critical_ns": "The part of that on the rank's critical path",
+        "detail": "What was seen, in a few words",
+        "ids": "The `id` of some of the ops or kernels involved",
+    },
+    indexed=("Finding",),
+)
+
+NODES = (
+    *(RUN, RANK, PROCESS_GROUP, STEP, JOB_STEP, THREAD, OP, SIGNATURE, STREAM, KERNEL, TENSOR, COLLECTIVE),
+    *(TOTAL, QUEUE_STEP, DEVICE_STEP, GAP, DRAIN, MEMORY, CHECK, FINDING),
+)
+
+HAS_RANK = RelType("HAS_RANK", "Run", "Rank", "")
+HAS_STEP = RelType("HAS_STEP", "Rank|Run", "Step|JobStep", "A rank has steps; a run has job steps")
+HAS_THREAD = RelType("HAS_THREAD", "Rank", "Thread", "")
+HAS_STREAM = RelType("HAS_STREAM", "Rank", "Stream", "")
+HAS_KERNEL = RelType("HAS_KERNEL", "Stream", "Kernel", "")
+MARKED_BY = RelType("MARKED_BY", "Step", "Op", "The step's annotation")
+CALLS = RelType("CALLS", "Thread|Op", "Op", "Control dependency")
+READS = RelType("READS", "Op", "Tensor", "", _VIEW)
+WRITES = RelType(
+    "WRITES",
+    "Op",
+    "Tensor",
+    "Without `arg`, the op allocated the tensor inside itself, as when saving it for backward",
+    {**_VIEW, "in_place": "True if it changed an argument, else absent"},
+)
+FEEDS = RelType("FEEDS", "Op", "Op", "Data dependency, from writer to reader")
+BACKWARD_OF = RelType("BACKWARD_OF", "Op", "Op", "From a backward op to its forward op")
+LAUNCHES = RelType("LAUNCHES", "Op", "Kernel", "From a runtime call; in a Chakra file, from the op")
+NEXT = RelType("NEXT", "Kernel", "Kernel", "Stream order")
+WAITS_FOR = RelType(
+    "WAITS_FOR",
+    "Op|Kernel",
+    "Op|Kernel",
+    "A wait that thread order, stream order and launches do not imply",
+    {
+        "kind": "`sync`, `copy`, `event`, `queue_full`, `handover` or `worker`",
+        "inferred": "It comes from calls and timing, not from a `cuda_sync` record",
+        "at": "Which moment of the waiter waits: `start` or `end`",
+        "until": "For which moment of the other: `start` or `end`",
+        "wait_ns": "How long this held the waiter up; 0 if something else was later",
+    },
+)
+PART_OF = RelType(
+    "PART_OF",
+    "Op|Kernel",
+    "Collective",
+    "",
+    {
+        "wait_ns": "Its time before the last rank arrived. Absent if the collective is unmatched",
+        "transfer_ns": "The rest of its time",
+        "hidden_ns": "Its time during which its rank computed",
+    },
+)
+CRITICAL = RelType(
+    "CRITICAL",
+    "Step|JobStep",
+    "Op|Kernel|Thread",
+    "One segment of the step's critical path. Without a timeline: one op of its longest `FEEDS` chain",
+    {
+        "seq": "Position in the path, from 0",
+        "start_ns": _TIMED["start_ns"],
+        "dur_ns": "Duration",
+        "cause": "Why it took that time; `dataflow` without a timeline",
+    },
+)
+DATAFLOW = RelType(
+    "DATAFLOW",
+    "Step",
+    "Op",
+    "One op of the step's longest chain of data dependencies",
+    {"seq": "Position in the chain, from 0", "dur_ns": "Its kernels' time or, if it launched none, its own duration"},
+)
+CAUSED_BY = RelType("CAUSED_BY", "Gap", "Op|Kernel|Thread", "What the device was mostly waiting for")
+FOLLOWS = RelType("FOLLOWS", "Gap", "Kernel", "The last kernel before the gap")
+FOUND = RelType("FOUND", "Check", "Finding", "")
+
+RELATIONSHIPS = (
+    *(HAS_RANK, HAS_STEP, HAS_THREAD, HAS_STREAM, HAS_KERNEL, MARKED_BY, CALLS, READS, WRITES, FEEDS, BACKWARD_OF),
+    *(LAUNCHES, NEXT, WAITS_FOR, PART_OF, CRITICAL, DATAFLOW, CAUSED_BY, FOLLOWS, FOUND),
+)
+
+NEEDS = {
+    "timeline": "a timeline",
+    "execution trace": "an execution trace",
+    "kernels": "timed device activity",
+    "collectives": "collectives",
+    "ranks": "timelines of several ranks",
+    "memory": "memory events",
+    "stacks": "Python stacks",
+}
+"""What a run can have and a query can need, with the words for a message."""

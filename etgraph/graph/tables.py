@@ -1,0 +1,123 @@
+"""A graph as tables of columns, ready to be cut into batches."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from etgraph.graph.schema import NodeType, RelType
+from etgraph.model.columns import NONE, UNKNOWN, Bools, Ints, filled
+
+Column = NDArray[Any]
+"""Integers with UNKNOWN for an absent value, or objects with None."""
+
+RUN_NODE = 0
+
+
+@dataclass
+class NodeTable:
+    type: NodeType
+    first: int
+    """The number of its first node. The others follow."""
+    columns: dict[str, Column]
+    labels: Ints
+    """Per node, one bit for each of the type's extra labels."""
+    place: Ints
+    """Nodes with nearby places are written together, which keeps most relationships inside one batch."""
+
+
+@dataclass
+class RelTable:
+    type: RelType
+    source: Ints
+    target: Ints
+    columns: dict[str, Column]
+
+
+@dataclass
+class Graph:
+    """Node 0 is the run, which the store creates itself from `run`."""
+
+    run: dict[str, Any] = field(default_factory=dict)
+    nodes: list[NodeTable] = field(default_factory=list)
+    relationships: list[RelTable] = field(default_factory=list)
+    size: int = 1
+
+    def add_nodes(
+        self,
+        kind: NodeType,
+        count: int,
+        place: Ints | int,
+        columns: Mapping[str, Any],
+        labels: Mapping[str, Bools] | None = None,
+    ) -> Ints:
+        """Returns the new nodes' numbers. A column may be one integer for all."""
+        bits = filled(count, 0)
+        for bit, label in enumerate(kind.extra_labels):
+            if labels and label in labels:
+                bits |= labels[label].astype(np.int64) << bit
+        if count:
+            self.nodes.append(
+                NodeTable(kind, self.size, _columns(kind, count, columns), bits, filled(count, 0) + place)
+            )
+        self.size += count
+        return np.arange(self.size - count, self.size)
+
+    def add_rows(self, kind: NodeType, place: int, rows: Sequence[Mapping[str, Any]], **shared: int) -> Ints:
+        names = {name for row in rows for name in row}
+        return self.add_nodes(kind, len(rows), place, {**shared, **{n: [row.get(n) for row in rows] for n in names}})
+
+    def link(self, kind: RelType, source: Ints | int, target: Ints | int, /, **columns: Any) -> None:
+        """Pairs with NONE at either end are left out."""
+        sources, targets = np.broadcast_arrays(np.atleast_1d(source), np.atleast_1d(target))
+        keep = (sources != NONE) & (targets != NONE)
+        if keep.any():
+            kept = {name: column[keep] for name, column in _columns(kind, len(keep), columns).items()}
+            self.relationships.append(RelTable(kind, sources[keep], targets[keep], kept))
+
+
+def objects(values: Sequence[Any]) -> Column:
+    return np.fromiter(values, dtype=object, count=len(values))
+
+
+def flag(mask: Bools) -> Column:
+    """True where the mask holds, and absent elsewhere."""
+    return objects([None, True])[mask.astype(np.intp)]
+
+
+def only(mask: Bools | bool, column: Ints) -> Ints:
+    return np.where(mask, column, UNKNOWN)
+
+
+def known(column: Ints) -> Ints:
+    """A column of ids or steps, with NONE as an absent value."""
+    return only(column != NONE, column)
+
+
+def padded(column: Ints, size: int) -> Ints:
+    """A column for the timed rows, extended over the untimed ones that follow them."""
+    return np.concatenate([column, filled(size - len(column), UNKNOWN)])
+
+
+def sparse(size: int, values: Mapping[int, Any]) -> Column | None:
+    if not values:
+        return None
+    column = np.full(size, None, dtype=object)
+    column[list(values)] = objects(list(values.values()))
+    return column
+
+
+def _columns(kind: NodeType | RelType, count: int, given: Mapping[str, Any]) -> dict[str, Column]:
+    if undeclared := given.keys() - kind.properties.keys():
+        raise KeyError(f"not in the schema: {sorted(undeclared)}")
+    columns = {}
+    for name, values in given.items():
+        if isinstance(values, int):
+            columns[name] = np.broadcast_to(np.int64(values), count)
+        elif values is not None:
+            columns[name] = values if isinstance(values, np.ndarray) else objects(values)
+    return columns

@@ -1,0 +1,1 @@
+"""Rows and models as people read them: tables, the HTML report, Perfetto traces and Browser links."""

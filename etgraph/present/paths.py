@@ -1,0 +1,153 @@
+"""The critical path as a reader wants it: time by cause first, then the largest contributors, and it all sums."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+from etgraph.graph.schema import CAUSES
+from etgraph.present.tables import Layout, Row, by, common_scope, table
+from etgraph.present.text import duration, harmless, percent
+
+_CONTRIBUTORS = 12
+_STEPS = 12
+_BAR = 20
+_LABELS = {
+    "host": "host ops",
+    "untraced": "Python between ops",
+    "input": "data loading",
+    "launch": "launch latency",
+    "compute": "compute kernels",
+    "copy": "copies",
+    "comm": "collective transfer",
+    "comm_wait": "waiting for other ranks",
+    "device_gap": "gaps between queued kernels",
+    "unrecorded": "outside the recording",
+}
+
+
+def critical_path(rows: Sequence[Row], layout: Layout) -> list[str]:
+    lines: list[str] = []
+    for own in by(rows, "run").values():
+        parts = [own] if own[0]["path"] == "job" else list(by(own, "rank").values())
+        for part in parts:
+            lines += ["", *(_chain if part[0]["path"] == "dataflow" else _timed)(part, layout)]
+    return lines[1:] or ["No rows."]
+
+
+def _timed(rows: Sequence[Row], layout: Layout) -> list[str]:
+    steps = by(rows, "step")
+    firsts = [own[0] for own in steps.values()]
+    total, job = sum(row["window_ns"] for row in firsts), rows[0]["path"] == "job"
+    span = (
+        f"step {firsts[0]['step']},"
+        if len(steps) == 1
+        else f"{len(steps)} steps of {duration(total / len(steps))} on average,"
+    )
+    whose = "the job's path" if job else f"rank {rows[0]['rank']}"
+    causes = sorted(((_time(own), cause) for (cause,), own in by(rows, "cause").items()), reverse=True)
+    by_cause = [
+        {
+            "cause": cause,
+            "time_ns": time,
+            "share": time / total,
+            "bar": "#" * round(_BAR * time / total),
+            "what": _LABELS[cause],
+        }
+        for time, cause in causes
+    ]
+    lines = [f"{harmless(rows[0]['run'])}, {whose}: {span} {duration(total)} in all", ""]
+    lines += table(["cause", "time_ns", "share", "bar", "what"], by_cause, layout.width, {"bar": " ", "what": " "})
+    columns = (
+        ["rank"] * job
+        + ["cause", "name", "scope"][: 2 + any(row["scope"] for row in rows)]
+        + ["count", "time_ns", "share"]
+    )
+    lines += ["", *table(columns, _contributors(rows, total, layout), layout.width)]
+    if len(steps) > 1:
+        per_step = [
+            {**own[0], **{f"{cause}_ns": _time([row for row in own if row["cause"] == cause]) for cause in CAUSES}}
+            for own in steps.values()
+        ]
+        lines += ["", *step_table(per_step, layout, most=_STEPS)]
+    return [*lines, "", *footnote(firsts, layout)]
+
+
+def _time(rows: Sequence[Row]) -> int:
+    return sum(row["critical_ns"] for row in rows)
+
+
+def _contributors(rows: Sequence[Row], total: int, layout: Layout) -> list[dict[str, Any]]:
+    # Each step's annotation has a name of its own, but they are all the same place.
+    alike = [
+        {**row, "name": "ProfilerStep" if row["name"].startswith("ProfilerStep#") else row["name"]} for row in rows
+    ]
+    ranked = sorted(by(alike, "rank", "cause", "name").values(), key=_time, reverse=True)
+    limit = len(ranked) if layout.everything or len(ranked) == _CONTRIBUTORS + 1 else _CONTRIBUTORS
+
+    def summed(own: Sequence[Row], **labels: Any) -> dict[str, Any]:
+        return {**labels, "count": sum(row["count"] for row in own), "time_ns": _time(own), "share": _time(own) / total}
+
+    shown = [
+        summed(own, rank=own[0]["rank"], cause=own[0]["cause"], name=own[0]["name"], scope=common_scope(own))
+        for own in ranked[:limit]
+    ]
+    if rest := ranked[limit:]:
+        shown.append(summed([row for own in rest for row in own], name=f"({len(rest):,} others)"))
+    return [*shown, {"name": "total", "time_ns": total, "share": 1.0}]
+
+
+def step_table(rows: Sequence[Row], layout: Layout, *, most: int, keys: Sequence[str] = ()) -> list[str]:
+    """One line per step. Causes that do not fit are summed as `other`."""
+    times = {cause: sum(row[f"{cause}_ns"] for row in rows) for cause in CAUSES}
+    causes = [cause for cause in sorted(times, key=times.__getitem__, reverse=True) if times[cause]]
+    fitting = max(1, (layout.width - 18 - sum(16 if key == "run" else 6 for key in keys)) // 11)
+    named = [f"{cause}_ns" for cause in (causes if len(causes) <= fitting else causes[: fitting - 1])]
+    shown = [
+        {
+            **row,
+            "step": f"{row['step']}{'*' if row['partial'] else ''}",
+            "other_ns": row["window_ns"] - sum(row[column] for column in named),
+        }
+        for row in (rows if layout.everything else rows[:most])
+    ]
+    columns = [*keys, "step", "window_ns", *named] + ["other_ns"] * (len(named) < len(causes))
+    lines = table(columns, shown, layout.width, {f"{cause}_ns": cause for cause in CAUSES})
+    return lines + [f"{len(rows) - len(shown):,} more steps: --all shows them."] * (len(shown) < len(rows))
+
+
+def step_breakdown(rows: Sequence[Row], layout: Layout) -> list[str]:
+    lines: list[str] = []
+    for (run,), own in by(rows, "run").items():
+        lines += ["", harmless(run), *step_table(own, layout, most=layout.rows, keys=["rank"]), *footnote(own, layout)]
+    return lines[1:] or ["No rows."]
+
+
+def footnote(steps: Sequence[Row], layout: Layout) -> list[str]:
+    total = sum(step["window_ns"] for step in steps) or 1
+    inferred, unexplained = (
+        percent(sum(step[key] for step in steps) / total) for key in ("inferred_ns", "unexplained_ns")
+    )
+    text = f"{inferred} of the path rests on inferred waits, and {unexplained} is unexplained."
+    if partial := sorted({step["step"] for step in steps if step["partial"]}):
+        text += f" Partial (*): step {', '.join(map(str, partial))}, which absorbs earlier work or is cut short."
+    return textwrap.wrap(text, layout.width)
+
+
+def _chain(rows: Sequence[Row], layout: Layout) -> list[str]:
+    ranked = sorted(
+        (
+            {"name": name, "scope": common_scope(own), "count": sum(row["count"] for row in own)}
+            for (name,), own in by(rows, "name").items()
+        ),
+        key=lambda row: -row["count"],
+    )
+    limit, total = len(ranked) if layout.everything else _CONTRIBUTORS, sum(row["count"] for row in ranked)
+    rest = [{"name": f"({len(ranked) - limit:,} others)", "count": sum(row["count"] for row in ranked[limit:])}]
+    title = (
+        f"{harmless(rows[0]['run'])}, rank {rows[0]['rank']}: no timeline, so this is the longest chain of data "
+        f"dependencies in each of {len(by(rows, 'step'))} step(s), counted in ops."
+    )
+    shown = [*ranked[:limit], *rest[: len(ranked) > limit], {"name": "total", "count": total}]
+    return [*textwrap.wrap(title, layout.width), "", *table(["name", "scope", "count"], shown, layout.width)]

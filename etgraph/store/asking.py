@@ -1,0 +1,103 @@
+"""Runs a catalogue entry on chosen runs, and says what the answer leaves out."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from etgraph.errors import UsageError
+from etgraph.graph.schema import NEEDS
+from etgraph.progress import Reporter
+from etgraph.result import Result
+from etgraph.store.catalogue import Query
+from etgraph.store.connection import Connection
+from etgraph.store.findings import ensure_findings, plan_checks
+from etgraph.store.runs import Run
+
+FINDINGS_QUERY = "anti-patterns"
+_NAMED = 4
+
+
+@dataclass(frozen=True)
+class Selection:
+    runs: list[Run]
+    rank: int | None = None
+    step: int | None = None
+
+    def parameters(self, runs: Sequence[Run] | None = None) -> dict[str, Any]:
+        return {
+            "runs": [run.name for run in (self.runs if runs is None else runs)],
+            "rank": self.rank,
+            "step": self.step,
+        }
+
+
+def ask(
+    connection: Connection,
+    catalogue: Mapping[str, Query],
+    query: Query,
+    selection: Selection,
+    params: Mapping[str, Any],
+    reporter: Reporter,
+) -> Result:
+    check_exists(connection, selection)
+    notes = [f"{run.name} is partial: records of its files were lost." for run in selection.runs if run.partial]
+    if query.advice or query.name == FINDINGS_QUERY:
+        rules = [query] if query.advice else [entry for entry in catalogue.values() if entry.advice]
+        checks = plan_checks(rules, params, selection.step)
+        ensure_findings(connection, selection.runs, checks, reporter)
+        parameters = {**selection.parameters(), "checks": [check.key for check in checks]}
+        columns, rows = connection.table(catalogue[FINDINGS_QUERY].text, parameters)
+        return Result(columns, rows, notes + _not_applicable(rules, selection.runs))
+    for option in ("rank", "step"):
+        if getattr(selection, option) is not None and option not in query.uses:
+            raise UsageError(f"The query {query.name} does not take --{option}.")
+    fitting = [run for run in selection.runs if set(query.needs) <= set(run.has)]
+    try:
+        columns, rows = connection.table(query.text, {**query.bind(params), **selection.parameters(fitting)})
+    except UsageError as error:
+        raise UsageError(f"{query.path}: {error}") if str(error).startswith("Neo4j") else error from error
+    return Result(columns, rows, notes + _not_applicable([query], selection.runs))
+
+
+def check_exists(connection: Connection, selection: Selection) -> None:
+    """A rank or step that no chosen run has is a mistake, not an empty answer."""
+    for label, option, wanted in (("Rank", "rank", selection.rank), ("Step", "step", selection.step)):
+        if wanted is None or not selection.runs:
+            continue
+        rows = connection.read(
+            f"UNWIND $ids AS id MATCH (n:{label} {{run_id: id}}) RETURN DISTINCT n.{option} AS n ORDER BY n",
+            {"ids": [run.id for run in selection.runs]},
+        )
+        if wanted not in (numbers := [row["n"] for row in rows]):
+            runs = _listed([run.name for run in selection.runs])
+            raise UsageError(f"There is no {option} {wanted} in {runs}. The {option}s there are: {_ranges(numbers)}.")
+
+
+def _not_applicable(queries: Sequence[Query], runs: Sequence[Run]) -> list[str]:
+    lacking: dict[str, tuple[dict[str, None], dict[str, None]]] = defaultdict(lambda: ({}, {}))
+    for run in runs:
+        for query in queries:
+            if missing := next((need for need in NEEDS if need in query.needs and need not in run.has), None):
+                lacking[missing][0][query.name] = lacking[missing][1][run.name] = None
+    return [
+        f"Not applicable to {_listed(list(names))}, for lack of {NEEDS[need]}: {', '.join(skipped)}."
+        for need, (skipped, names) in lacking.items()
+    ]
+
+
+def _listed(names: list[str]) -> str:
+    more = len(names) - _NAMED
+    return ", ".join(names) if more <= 1 else f"{', '.join(names[:_NAMED])} and {more} more"
+
+
+def _ranges(numbers: list[int]) -> str:
+    spans: list[list[int]] = []
+    for number in numbers:
+        if spans and number == spans[-1][1] + 1:
+            spans[-1][1] = number
+        else:
+            spans.append([number, number])
+    return ", ".join(str(a) if a == b else f"{a} to {b}" for a, b in spans) or "none"

@@ -1,0 +1,160 @@
+"""How a run appears and disappears whole.
+
+Each run has one `EtgraphEntry` node. It is also `EtgraphPending` while its nodes are written, `Run` and `EtgraphRun`
+once they all are, and `EtgraphRetired` while they are deleted. Each change of state is one small transaction.
+A batch is written only while its writer's `EtgraphLane` node exists, so once the lanes are gone nothing more arrives.
+"""
+
+from __future__ import annotations
+
+import os
+import secrets
+import socket
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from etgraph.errors import ServerError, UsageError
+from etgraph.graph import schema
+from etgraph.store.connection import Conflict, Connection, Row, Transaction, Vanished
+
+LANES = 4
+# An ingest on another host that has written nothing for this long is taken to be dead.
+LEASE_SECONDS = 3600
+_DELETE_BATCH = 10_000
+_REPLACE_ATTEMPTS = 5
+# Setting a property takes the node's lock, so that the test after it sees the latest state.
+_LOCK = "SET e._lock = true REMOVE e._lock WITH e"
+_RETIRE = "REMOVE e:Run:EtgraphRun:EtgraphPending SET e:EtgraphRetired"
+
+
+@dataclass(frozen=True)
+class Pending:
+    id: int
+    node: int
+
+
+def name_taken(name: str) -> UsageError:
+    return UsageError(f"A run named {name!r} exists already. Choose another with --run, or pass --replace.")
+
+
+def begin(connection: Connection) -> Pending:
+    # Random, so that no other program's `run_id` is likely to equal it; and short, so that it takes one slot on disk.
+    run_id = 2**32 + secrets.randbelow(2**34 - 2**32)
+    rows = connection.write(
+        "CYPHER 5 MERGE (e:EtgraphEntry {id: $id}) "
+        "ON CREATE SET e:EtgraphPending, e.token = $token, e.machine = $machine, e.pid = $pid, e.born = $born "
+        "WITH e WHERE e.token = $token UNWIND range(0, $lanes - 1) AS lane "
+        "MERGE (l:EtgraphLane {run_id: $id, lane: lane}) SET l.touched = timestamp() RETURN DISTINCT id(e) AS node",
+        {
+            "id": run_id,
+            "token": secrets.token_hex(8),
+            "machine": _machine(),
+            "pid": os.getpid(),
+            "born": _born(psutil.Process()),
+            "lanes": LANES,
+        },
+    )
+    return Pending(run_id, rows[0]["node"]) if rows else begin(connection)
+
+
+def publish(connection: Connection, pending: Pending, properties: dict[str, Any], *, replace: bool) -> None:
+    parameters = {"id": pending.id, "name": properties["name"], "properties": properties}
+
+    def work(tx: Transaction) -> None:
+        state = tx.run(f"MATCH (e:EtgraphEntry {{id: $id}}) {_LOCK} RETURN labels(e) AS labels", parameters).single()
+        if state and "EtgraphRun" in state["labels"]:
+            return
+        if not state or "EtgraphPending" not in state["labels"]:
+            raise abandoned()
+        if replace:
+            tx.run(f"MATCH (e:EtgraphRun {{name: $name}}) {_RETIRE}", parameters).consume()
+        tx.run(
+            "MATCH (e:EtgraphEntry {id: $id}) SET e = $properties SET e.id = $id, e.ingested_at = datetime() "
+            "REMOVE e:EtgraphPending SET e:Run:EtgraphRun",
+            parameters,
+        ).consume()
+        tx.run("MATCH (l:EtgraphLane {run_id: $id}) DELETE l", parameters).consume()
+
+    for _ in range(_REPLACE_ATTEMPTS if replace else 1):
+        with suppress(Conflict, Vanished):
+            return connection.transact(work)
+    raise name_taken(properties["name"])
+
+
+def abandoned() -> ServerError:
+    return ServerError(
+        f"This ingest wrote nothing for over {LEASE_SECONDS // 60} minutes, so another client cleared it away. "
+        "Run it again."
+    )
+
+
+def retire(connection: Connection, run_ids: list[int], *, only_pending: bool = False) -> None:
+    """Hide runs at once. `sweep` deletes them."""
+    with suppress(Vanished):
+        connection.write(
+            f"MATCH (e:EtgraphEntry) WHERE e.id IN $ids {_LOCK} WHERE e:EtgraphPending OR NOT $only_pending {_RETIRE}",
+            {"ids": run_ids, "only_pending": only_pending},
+        )
+
+
+def leftovers(connection: Connection) -> list[int]:
+    """The ids of retired runs, after retiring the ingests that have died."""
+    rows = connection.write(
+        "MATCH (e:EtgraphEntry) WHERE NOT e:EtgraphRun OPTIONAL MATCH (l:EtgraphLane {run_id: e.id}) "
+        "RETURN e.id AS id, e:EtgraphRetired AS retired, e.machine AS machine, e.pid AS pid, e.born AS born, "
+        "(timestamp() - max(l.touched)) / 1000 AS quiet"
+    )
+    dead = [row["id"] for row in rows if not row["retired"] and _has_died(row)]
+    if dead:
+        retire(connection, dead, only_pending=True)
+        rows = connection.write("MATCH (e:EtgraphRetired) RETURN e.id AS id, true AS retired")
+    return [row["id"] for row in rows if row["retired"]]
+
+
+def sweep(connection: Connection, run_id: int, advance: Callable[[int], None]) -> None:
+    """Delete a retired run. Its entry goes last, so an interrupted sweep is taken up again."""
+    parameters = {"id": run_id, "batch": _DELETE_BATCH}
+    # Ops first: they hold one end of nearly all relationships, which makes every later batch small.
+    kinds = sorted(
+        (kind for kind in schema.NODES if kind.indexed), key=lambda kind: kind not in (schema.OP, schema.KERNEL)
+    )
+    # If another client is sweeping the same run, it will finish the job.
+    with suppress(Vanished):
+        for label in ("EtgraphLane", *(kind.label for kind in kinds)):
+            statement = f"MATCH (n:{label} {{run_id: $id}}) WITH n LIMIT $batch DETACH DELETE n RETURN count(*) AS n"
+            while deleted := connection.write(statement, parameters)[0]["n"]:
+                advance(deleted)
+        connection.write("MATCH (e:EtgraphEntry:EtgraphRetired {id: $id}) DETACH DELETE e", parameters)
+
+
+def _has_died(entry: Row) -> bool:
+    if entry["machine"] != _machine():
+        return entry["quiet"] is not None and entry["quiet"] > LEASE_SECONDS
+    try:
+        process = psutil.Process(entry["pid"])
+        return abs(_born(process) - entry["born"]) > 2 or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+    except psutil.Error:
+        return False
+
+
+def _born(process: psutil.Process) -> float:
+    """When a process began, counted from boot, so that setting the clock does not change it."""
+    return float(process.create_time() - psutil.boot_time())
+
+
+def _machine() -> str:
+    """Names the space in which this process's pid has a meaning: host, boot, container and user."""
+    parts = [socket.gethostname(), str(getattr(os, "getuid", str)())]
+    with suppress(OSError):
+        parts += [
+            Path("/proc/sys/kernel/random/boot_id").read_text().strip(),
+            str(Path("/proc/self/ns/pid").readlink()),
+        ]
+    return " ".join(parts)

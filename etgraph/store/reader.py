@@ -1,0 +1,150 @@
+"""Reads a run's timed events back from the graph, for what Cypher cannot do: replay and export."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from etgraph.analysis.replay import Recording
+from etgraph.model.columns import NONE, Ints, groups, ints, take
+from etgraph.model.kinds import KernelKind, OpKind, WaitKind
+from etgraph.model.rank import Kernels, Ops, Wait
+from etgraph.store.connection import Connection, Row
+from etgraph.store.runs import Run
+
+_KIND = (
+    f"CASE WHEN o:Annotation THEN {OpKind.ANNOTATION:d} WHEN o:Runtime THEN {OpKind.RUNTIME:d} "
+    f"WHEN o:Frame THEN {OpKind.FRAME:d} ELSE {OpKind.OP:d} END"
+)
+# Whole columns travel ten times faster than rows, which the driver turns into objects one by one.
+_OPS = (
+    "MATCH (o:Op {run_id: $run}) WHERE o.start_ns IS NOT NULL WITH o.id / 20000 AS part, o "
+    "RETURN part, collect(o.id) AS id, collect(o.rank) AS rank, collect(o.name) AS name, collect(o.depth) AS depth, "
+    f"collect(o.start_ns) AS start, collect(o.dur_ns) AS dur, collect({_KIND}) AS kind, "
+    "collect(o:Operator) AS operator, collect(coalesce(o.step, -1)) AS step"
+)
+_KERNELS = (
+    "MATCH (k:Kernel {run_id: $run}) WHERE k.start_ns IS NOT NULL OPTIONAL MATCH (o)-[:LAUNCHES]->(k) "
+    "WITH k.id / 20000 AS part, k, o "
+    "RETURN part, collect(k.id) AS id, collect(k.rank) AS rank, collect(k.name) AS name, collect(k.kind) AS kind, "
+    "collect(k.device) AS device, collect(k.stream) AS stream, collect(k.start_ns) AS start, "
+    "collect(k.dur_ns) AS dur, collect(coalesce(o.id, -1)) AS launch"
+)
+_THREADS = (
+    "MATCH (t:Thread {run_id: $run})-[:CALLS]->(o) WHERE o.start_ns IS NOT NULL "
+    "RETURN t.rank AS rank, t.id AS id, min(o.id) AS first ORDER BY first"
+)
+_WAITS = (
+    "MATCH (a:{label} {{run_id: $run}})-[w:WAITS_FOR]->(b) RETURN a.rank AS rank, a.id AS waiter, b.id AS target, "
+    "w.at AS at, w.until AS until, w.kind AS kind, w.inferred AS inferred ORDER BY waiter, target, at, until"
+)
+_STEPS = (
+    "MATCH (s:Step {run_id: $run}) WHERE s.dur_ns IS NOT NULL OPTIONAL MATCH (s)-[:MARKED_BY]->(o) "
+    "RETURN s.rank AS rank, s.step AS step, coalesce(o.id, -1) AS marker ORDER BY step"
+)
+_MEMBERS = (
+    "MATCH (c:Collective {run_id: $run})<-[p:PART_OF]-(n) WHERE p.wait_ns IS NOT NULL "
+    "RETURN c.name AS name, collect([n.rank, n.id]) AS members, c.id AS id ORDER BY id"
+)
+
+
+@dataclass
+class StoredRun:
+    ranks: list[Recording]
+    ids: list[Ints]
+    """Per rank: the stored `id` of each timed op, then of each timed kernel."""
+    collectives: list[tuple[str | None, list[tuple[int, int]]]] = field(default_factory=list)
+    """Each matched collective's name, and its members as (lane, node)."""
+
+
+def read_run(connection: Connection, run: Run) -> StoredRun:
+    def rows(statement: str) -> list[Row]:
+        return connection.read(statement, {"run": run.id})
+
+    ops, kernels = (_columns(*connection.table(statement, {"run": run.id})) for statement in (_OPS, _KERNELS))
+    op_rows, kernel_rows = groups(ints(ops["rank"])), groups(ints(kernels["rank"]))
+    threads, steps = _by_rank(rows(_THREADS)), _by_rank(rows(_STEPS))
+    waits = _by_rank([row for label in ("Op", "Kernel") for row in rows(_WAITS.format(label=label))])
+    stored = StoredRun([], [])
+    for number in sorted(steps):
+        own_ops = {name: column[op_rows.get(number, ints())] for name, column in ops.items()}
+        own_kernels = {name: column[kernel_rows.get(number, ints())] for name, column in kernels.items()}
+        ids = ints([*own_ops["id"], *own_kernels["id"]])
+        stored.ids.append(ids)
+        stored.ranks.append(
+            Recording(
+                number=number,
+                ops=_ops(own_ops, threads[number]),
+                kernels=_kernels(own_kernels, ids),
+                waits=[_wait(row, ids) for row in waits[number]],
+                markers={row["step"]: int(_find(ids, ints([row["marker"]]))[0]) for row in steps[number]},
+                step=ints(own_ops["step"]),
+            )
+        )
+    lane = {rank.number: index for index, rank in enumerate(stored.ranks)}
+    for row in rows(_MEMBERS):
+        members = [(lane[rank], int(np.searchsorted(stored.ids[lane[rank]], node))) for rank, node in row["members"]]
+        stored.collectives.append((row["name"], sorted(members)))
+    return stored
+
+
+def _columns(names: list[str], parts: list[Row]) -> dict[str, Any]:
+    columns = {name: [value for part in parts for value in part[name]] for name in names if name != "part"}
+    order = np.argsort(ints(columns["id"]))
+    return {name: np.array(values, dtype=object)[order] for name, values in columns.items()}
+
+
+def _by_rank(rows: list[Row]) -> dict[int, list[Row]]:
+    grouped: dict[int, list[Row]] = defaultdict(list)
+    for row in rows:
+        grouped[row["rank"]].append(row)
+    return grouped
+
+
+def _find(ids: Ints, wanted: Ints) -> Ints:
+    place = np.minimum(np.searchsorted(ids, wanted), len(ids) - 1)
+    return np.where(take(ids, place) == wanted, place, NONE)
+
+
+def _ops(columns: dict[str, Any], threads: list[Row]) -> Ops:
+    """Ids are in preorder, thread by thread, so depth alone gives each op's parent."""
+    depth, start = ints(columns["depth"]), ints(columns["start"])
+    parent, above = [], [NONE]
+    for op, level in enumerate(depth.tolist()):
+        del above[level + 1 :]
+        parent.append(above[-1])
+        above.append(op)
+    thread = np.searchsorted(ints([row["first"] for row in threads]), ints(columns["id"]), side="right") - 1
+    return Ops(
+        name=columns["name"].tolist(),
+        kind=ints(columns["kind"]),
+        thread=thread.astype(np.int64),
+        parent=ints(parent),
+        depth=depth,
+        start=start,
+        end=start + ints(columns["dur"]),
+        operator=columns["operator"].astype(bool),
+    )
+
+
+def _kernels(columns: dict[str, Any], ids: Ints) -> Kernels:
+    start = ints(columns["start"])
+    return Kernels(
+        name=columns["name"].tolist(),
+        kind=ints([KernelKind[kind.upper()] for kind in columns["kind"]]),
+        device=ints(columns["device"]),
+        stream=ints(columns["stream"]),
+        start=start,
+        end=start + ints(columns["dur"]),
+        launch=_find(ids, ints(columns["launch"])),
+    )
+
+
+def _wait(row: Row, ids: Ints) -> Wait:
+    waiter, target = np.searchsorted(ids, [row["waiter"], row["target"]]).tolist()
+    return Wait(
+        waiter, row["at"] == "end", target, row["until"] == "end", WaitKind[row["kind"].upper()], row["inferred"]
+    )

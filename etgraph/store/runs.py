@@ -1,0 +1,74 @@
+"""The runs that a store shows, and choosing among them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from difflib import get_close_matches
+from fnmatch import fnmatchcase
+
+from etgraph.errors import UsageError
+from etgraph.store.connection import Connection
+
+
+@dataclass(frozen=True)
+class Run:
+    id: int
+    name: str
+    tags: list[str]
+    ranks: int
+    has: list[str]
+    partial: bool
+    recorded_at: datetime | None
+    ingested_at: datetime
+
+
+def list_runs(connection: Connection) -> list[Run]:
+    rows = connection.read(
+        "MATCH (r:EtgraphRun) RETURN r.id AS id, r.name AS name, r.tags AS tags, r.ranks AS ranks, r.has AS has, "
+        "r.partial AS partial, r.recorded_at AS recorded_at, r.ingested_at AS ingested_at ORDER BY name"
+    )
+    return [Run(**row) for row in rows]
+
+
+def select_runs(runs: list[Run], globs: Sequence[str], tags: Sequence[str] = ()) -> list[Run]:
+    """The runs that match any glob and every tag. A glob that is exactly a run's name means that run."""
+    names = {run.name for run in runs}
+    chosen = set() if globs else names
+    for glob in globs:
+        matching = {glob} if glob in names else {name for name in names if fnmatchcase(name, glob)}
+        if not matching:
+            raise unknown_run(glob, runs)
+        chosen |= matching
+    selected = [
+        run
+        for run in runs
+        if run.name in chosen and all(any(tag == own or fnmatchcase(own, tag) for own in run.tags) for tag in tags)
+    ]
+    if tags and not selected:
+        raise UsageError(f"No run has the tags {', '.join(tags)}. `etgraph runs` lists the runs and their tags.")
+    return selected
+
+
+def one_run(runs: list[Run], glob: str) -> Run:
+    first, *others = select_runs(runs, [glob])
+    if others:
+        raise UsageError(f"{glob!r} matches {len(others) + 1} runs, but one is needed here. Give its full name.")
+    return first
+
+
+def unknown_run(name: str, runs: list[Run]) -> UsageError:
+    if not runs:
+        return UsageError(f"There is no run {name!r}: the store is empty. Add one with `etgraph ingest FOLDER`.")
+    close = get_close_matches(name, [run.name for run in runs], n=1)
+    hint = f"Did you mean {close[0]!r}? " if close else ""
+    return UsageError(f"There is no run {name!r}. {hint}`etgraph runs` lists them.")
+
+
+def all_present(connection: Connection, runs: Sequence[Run]) -> bool:
+    """False if a run was removed or replaced since it was listed, so that what was read of it may be incomplete."""
+    rows = connection.read(
+        "MATCH (r:EtgraphRun) WHERE r.id IN $ids RETURN count(r) AS n", {"ids": [r.id for r in runs]}
+    )
+    return bool(rows[0]["n"] == len(runs))

@@ -1,0 +1,63 @@
+"""Reads a stored run back and replays it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from etgraph.analysis.replay import Timing
+from etgraph.analysis.what_if import predict
+from etgraph.errors import UsageError
+from etgraph.progress import Reporter
+from etgraph.result import Result
+from etgraph.store.asking import Selection, check_exists
+from etgraph.store.connection import Connection
+from etgraph.store.reader import read_run
+from etgraph.store.runs import Run
+
+COLUMNS = {
+    "run": "The run's name",
+    "rank": "The rank whose steps these are; empty for the job's",
+    "step": "The step's number",
+    "window_ns": "Its recorded time",
+    "predicted_ns": "Its time with the change",
+    "gain_ns": "The time saved; negative if it is slower",
+    "gain_share": "The same, as a share of the recorded time",
+    "next_rank": "The rank of the largest contributor to the new critical path",
+    "next_cause": "Its cause",
+    "next_name": "Its name",
+    "next_ns": "Its time on the new path",
+    "inferred_ns": "How much of the recorded path lies inside inferred waits",
+    "partial": "The step is partial",
+}
+
+
+def what_if(
+    connection: Connection,
+    run: Run,
+    scales: Mapping[str, float],
+    rank: int | None,
+    step: int | None,
+    reporter: Reporter,
+) -> Result:
+    if not scales:
+        raise UsageError("Say what to change, as in --scale 'aten::mm=0.5'.")
+    if "timeline" not in run.has:
+        raise UsageError(
+            f"{run.name} has no timeline, so there are no times to replay. Ingest it with its Kineto file."
+        )
+    check_exists(connection, Selection([run], rank, step))
+    with reporter.task("Replaying"):
+        stored = read_run(connection, run)
+        numbers = [recording.number for recording in stored.ranks]
+        rank = numbers[0] if rank is None and len(numbers) == 1 else rank
+        if rank is not None and rank not in numbers:
+            raise UsageError(f"Rank {rank} of {run.name} has no timeline, so there are no times to replay.")
+        rows, notes = predict(
+            Timing(stored.ranks, stored.collectives), scales, None if rank is None else numbers.index(rank)
+        )
+    rows = [{"run": run.name, "rank": rank, **row} for row in rows if step in (None, row["step"])]
+    if total := sum(row["window_ns"] for row in rows):
+        notes.append(
+            f"{sum(row['inferred_ns'] for row in rows) / total:.0%} of the recorded path rests on inferred waits."
+        )
+    return Result(list(COLUMNS), rows, notes)
