@@ -83,7 +83,7 @@ class Connection:
             raise exceptions.ServiceUnavailable("the connection keeps breaking during commits")
 
     def run_once(self, statement: str, parameters: Mapping[str, Any]) -> tuple[list[str], list[Row], dict[str, int]]:
-        """A user's own writing statement, which is never repeated. Also returns what it changed."""
+        """A writing statement that is never repeated. Also returns what it changed."""
         with self._explained(), self._session() as session:
             result = session.run(statement, dict(parameters))
             columns, rows = _rows(result)

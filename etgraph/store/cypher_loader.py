@@ -2,39 +2,81 @@
 
 from __future__ import annotations
 
+import zlib
 from itertools import repeat
 from typing import Any
 
 import numpy as np
 
+from etgraph.errors import ServerError
 from etgraph.graph.schema import NodeType, RelType
-from etgraph.graph.tables import Column
+from etgraph.graph.tables import Column, Graph
 from etgraph.model.columns import Ints, ints
+from etgraph.store import lifecycle
 from etgraph.store.batches import NodeBlock, RelBlock, as_objects
-from etgraph.store.connection import Transaction
+from etgraph.store.connection import Connection, Transaction, Vanished
+
+_LANE = "MATCH (l:EtgraphLane {run_id: $run, lane: $lane})"
 
 
-def load(tx: Transaction, run_id: int, nodes: list[NodeBlock], links: list[RelBlock], node_ids: Ints) -> Ints:
-    """Returns the new nodes' ids, block after block, and enters them in `node_ids`."""
-    created = [ints()]
-    for block in nodes:
+class CypherLoader:
+    """Each batch notes its number on its lane in its own transaction, so a retry can tell that it is there already."""
+
+    parallel_links = True
+
+    def __init__(self, connection: Connection, run_id: int, graph: Graph) -> None:
+        self._connection, self._run_id = connection, run_id
+
+    def load(self, lane: int, number: int, nodes: list[NodeBlock], links: list[RelBlock], node_ids: Ints) -> None:
+        key = {"run": self._run_id, "lane": lane}
+        numbers = np.concatenate([ints(), *(block.numbers for block in nodes)])
+
+        def work(tx: Transaction) -> None:
+            state = tx.run(f"{_LANE} SET l.touched = timestamp() RETURN l.batch AS batch", key).single()
+            if state is None:
+                raise lifecycle.abandoned()
+            if state["batch"] == number:
+                # The commit went through, and only its answer was lost.
+                node_ids[numbers] = _unpack(tx.run(f"{_LANE} RETURN l.nodes", key).single(strict=True)[0])
+                return
+            for block in nodes:
+                node_ids[block.numbers] = self._create_nodes(tx, block)
+            for link in links:
+                _create_relationships(tx, link, node_ids)
+            created = _pack(node_ids[numbers])
+            tx.run(f"{_LANE} SET l.batch = $batch, l.nodes = $nodes", key, batch=number, nodes=created).consume()
+
+        try:
+            self._connection.transact(work)
+        except Vanished as error:
+            raise lifecycle.abandoned() from error
+
+    def _create_nodes(self, tx: Transaction, block: NodeBlock) -> Ints:
         statement = (
             f"CYPHER 5 UNWIND $rows AS r CREATE (n:{':'.join(block.labels)} "
             f"{{run_id: $run, {_assignments(block.type, 0)}}}) RETURN collect(id(n))"
         )
-        record = tx.run(statement, run=run_id, rows=_rows(block.type, block.columns, len(block.numbers))).single(
-            strict=True
-        )
-        created.append(ints(record[0]))
-        node_ids[block.numbers] = created[-1]
-    for link in links:
-        statement = (
-            "CYPHER 5 UNWIND $rows AS r MATCH (a) WHERE id(a) = r[0] MATCH (b) WHERE id(b) = r[1] "
-            f"CREATE (a)-[:{link.type.name} {{{_assignments(link.type, 2)}}}]->(b)"
-        )
-        ends = (node_ids[link.source].tolist(), node_ids[link.target].tolist())
-        tx.run(statement, rows=_rows(link.type, link.columns, len(link.source), ends)).consume()
-    return np.concatenate(created)
+        rows = _rows(block.type, block.columns, len(block.numbers))
+        return ints(tx.run(statement, run=self._run_id, rows=rows).single(strict=True)[0])
+
+
+def _create_relationships(tx: Transaction, link: RelBlock, node_ids: Ints) -> None:
+    statement = (
+        "CYPHER 5 UNWIND $rows AS r MATCH (a) WHERE id(a) = r[0] MATCH (b) WHERE id(b) = r[1] "
+        f"CREATE (a)-[:{link.type.name} {{{_assignments(link.type, 2)}}}]->(b)"
+    )
+    ends = (node_ids[link.source].tolist(), node_ids[link.target].tolist())
+    done = tx.run(statement, rows=_rows(link.type, link.columns, len(link.source), ends)).consume()
+    if done.counters.relationships_created != len(link.source):
+        raise ServerError("Nodes of this run were deleted while it was being written. Ingest it again.")
+
+
+def _pack(ids: Ints) -> bytes:
+    return zlib.compress(np.diff(ids, prepend=0).astype("<i8").tobytes(), 1)
+
+
+def _unpack(packed: bytes) -> Ints:
+    return np.cumsum(np.frombuffer(zlib.decompress(packed), dtype="<i8"), dtype=np.int64)
 
 
 def _assignments(kind: NodeType | RelType, first: int) -> str:
