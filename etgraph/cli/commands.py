@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import etgraph
-from etgraph.cli import asking, db, storing
+from etgraph.cli import asking, comparing, db, storing
 
 app = typer.Typer(
     help="Load PyTorch traces into Neo4j, and ask where the time goes. New here? Try `etgraph demo`.",
@@ -41,6 +41,8 @@ for command in (
     storing.rm,
     asking.query,
     asking.cypher,
+    comparing.diff,
+    comparing.check,
     asking.what_if,
 ):
     app.command()(command)

@@ -1,0 +1,131 @@
+// What changed between two runs, per step and largest first.
+// It compares critical paths, so no time counts twice and the rows sum to the change in the mean step. A kernel
+//   counts for the operator that launched it. Partial steps are left out unless there are no others.
+// needs: timeline
+// param base = "": The run to compare with. Empty means the one recorded first
+// param new = "": The run to compare. Empty means each of the others
+// column run: The new run's name
+// column scope: The enclosing annotations and modules
+// column name: The operator, with its kernels; outside operators, the op, annotation or kernel
+// column base_ns: Its time on the base run's path, per step
+// column new_ns: Its time on the new run's path, per step
+// column delta_ns: new_ns less base_ns
+// column noise_ns: How large a delta the variation between steps explains, at about 95%. Null with one step each
+// column status: appeared, vanished, changed or noise
+// column cause: The cause under which its time changed most
+// column backward: Whether it is in the backward pass
+// column shapes: Its input shapes. Shapes that only one run has share a row, which gives the costliest
+// column base_shapes: Its shapes in the base run, where they differ
+// column base_count: Calls per step and rank in the base run, on the path or not. Only for operators
+// column new_count: The same in the new run
+// column base_run: The base run's name
+// column base_step_ns: The base run's mean step, which base_ns sums to
+// column new_step_ns: The new run's mean step, which new_ns sums to
+// column step_noise_ns: Like noise_ns, for the whole step
+// column base_steps: Steps compared in the base run
+// column new_steps: Steps compared in the new run
+// table: run, scope, name, base_ns, new_ns, delta_ns, status
+MATCH (r:Run) WHERE r.name IN $runs
+WITH r, [(r)-[:HAS_STEP]->(s:JobStep) WHERE $rank IS NULL | s] AS job,
+     [(r)-[:HAS_RANK]->(k)-[:HAS_STEP]->(s:Step) WHERE s.dur_ns IS NOT NULL AND coalesce(k.rank = $rank, true) | s] AS own
+WITH r, CASE WHEN size(job) > 0 THEN job ELSE own END AS steps
+UNWIND [s IN steps WHERE NOT s.partial OR all(other IN steps WHERE other.partial)] AS s
+WITH r, collect(s) AS steps, count(s) AS n, sum(s.dur_ns) AS total, stDev(s.dur_ns) AS deviation
+ORDER BY coalesce(r.recorded_at, r.ingested_at), r.name
+WITH collect({id: r.id, name: r.name, steps: steps, n: n, total: total, squares: deviation ^ 2 * (n - 1),
+              ranks: CASE WHEN $rank IS NULL AND steps[0]:JobStep THEN r.ranks ELSE 1 END}) AS runs
+WITH runs, head([run IN runs WHERE $base IN ['', run.name]]) AS base WHERE base IS NOT NULL
+UNWIND [run IN runs WHERE run.name = $new OR $new = '' AND run.id <> base.id] AS new
+// Student's t for two means, where 2 + 4/df stands in for its table. It remains to multiply by the root of the squares.
+WITH base, new, base.n + new.n - 2 AS df
+WITH base, new, CASE WHEN df > 0 THEN (2 + 4.0 / df) * sqrt((1.0 / base.n + 1.0 / new.n) / df) END AS margin
+
+CALL (base, new) {
+  UNWIND [0, 1] AS side
+  WITH side, [base, new][side] AS run
+  CALL (run) {
+    UNWIND run.steps AS s
+    MATCH (s)-[c:CRITICAL]->(n)
+    WITH s, c, CASE WHEN n:Kernel THEN coalesce(head([(n)<-[:LAUNCHES]-()<-[:CALLS*0..]-(o:Operator) | o]), n) ELSE n END AS n
+    // Step numbers, line numbers and addresses differ between runs of the same code.
+    RETURN CASE WHEN n:Thread OR n.name STARTS WITH 'ProfilerStep#' OR n:Annotation AND EXISTS { (n)<-[:MARKED_BY]-() }
+                THEN '[between ops]'
+                WHEN n:Frame AND n.name =~ '[^(]*\\(\\d+\\): .*' THEN split(n.name, '(')[0] + ': ' + last(split(n.name, '): '))
+                WHEN n:Frame AND n.name CONTAINS ' at 0x' THEN split(n.name, ' at 0x')[0] + '>'
+                ELSE n.name END AS name,
+           coalesce(n.inner_scope, n.scope, '') AS scope, n.backward IS NOT NULL AS backward,
+           CASE WHEN n:Operator THEN coalesce(n.shapes, '') ELSE '' END AS shapes,
+           elementId(s) AS step, c.cause AS cause, sum(c.dur_ns) AS ns, 0 AS calls
+    // What runs off the path has not vanished.
+    UNION ALL
+    WITH run.id AS id, [s IN run.steps | s.step] AS numbers
+    MATCH (o:Operator {run_id: id}) WHERE o.step IN numbers AND coalesce(o.rank = $rank, true)
+    RETURN o.name AS name, coalesce(o.scope, '') AS scope, o.backward IS NOT NULL AS backward,
+           coalesce(o.shapes, '') AS shapes, null AS step, null AS cause, 0 AS ns, count(*) AS calls
+    UNION ALL
+    WITH run.id AS id, [s IN run.steps | s.step] AS numbers
+    MATCH (t:Total {run_id: id}) WHERE t.step IN numbers AND coalesce(t.rank = $rank, true)
+    RETURN DISTINCT t.name AS name, coalesce(t.scope, '') AS scope, t.backward IS NOT NULL AS backward,
+           null AS shapes, null AS step, null AS cause, 0 AS ns, 0 AS calls
+  }
+  // HIP's calls are CUDA's under another prefix.
+  WITH scope, backward, CASE WHEN name =~ 'hip[A-Z]\\w*' THEN 'cuda' + substring(name, 3) ELSE name END AS key,
+       shapes, min(name) AS name, min(side) AS first, max(side) AS last,
+       collect({side: side, step: step, cause: cause, ns: ns, calls: calls, shapes: shapes}) AS parts
+  WITH scope, backward, key, collect({name: name, shapes: shapes, shared: first < last, parts: parts}) AS variants
+  WITH *, [variant IN variants WHERE variant.shapes IS NULL | [part IN variant.parts | part.side]][0] AS named
+  UNWIND [variant IN variants WHERE variant.shapes IS NOT NULL] AS variant
+  UNWIND variant.parts AS part
+  WITH scope, backward, key, named, CASE WHEN variant.shared THEN variant.shapes END AS shared,
+       min(variant.name) AS name, collect(part) AS parts, sum(part.ns) AS both
+  WHERE both > 0
+  CALL (parts, named, base, new) {
+    UNWIND [0, 1] AS side
+    WITH side, [base, new][side] AS run, [part IN parts WHERE part.side = side] AS own
+    CALL (own) {
+      UNWIND own AS part
+      WITH part.step AS step, sum(part.ns) AS ns, sum(part.calls) AS calls
+      RETURN sum(ns) AS total, sum(ns ^ 2) AS squares, sum(calls) AS calls
+    }
+    CALL (own) {
+      UNWIND own AS part
+      WITH part.shapes AS shapes, sum(part.ns) AS ns ORDER BY ns DESC, shapes
+      RETURN head(collect(nullIf(shapes, ''))) AS shapes
+    }
+    WITH side, {total: total, squares: abs(squares - total ^ 2 / run.n), calls: toFloat(calls) / run.n / run.ranks,
+                present: size(own) > 0 OR side IN coalesce(named, []) AND all(part IN parts WHERE part.shapes = ''),
+                shapes: shapes} AS measured
+    ORDER BY side
+    RETURN collect(measured) AS sides
+  }
+  CALL (parts, base, new) {
+    UNWIND [part IN parts WHERE part.cause IS NOT NULL] AS part
+    WITH part.cause AS cause, sum(part.ns * [-new.n, base.n][part.side]) AS change, sum(part.ns) AS ns
+    RETURN cause ORDER BY abs(change) DESC, ns DESC, cause LIMIT 1
+  }
+  // Means are rounded down, and those that lost most get a nanosecond back, so that each run's rows sum exactly.
+  WITH {scope: scope, name: name, backward: backward, cause: cause, was: sides[0], now: sides[1]} AS row,
+       [scope, key, backward, shared] AS place
+  ORDER BY row.was.total % base.n DESC, place
+  WITH collect([row, place]) AS rows, sum(row.was.total / base.n) AS rounded
+  UNWIND range(0, size(rows) - 1) AS i
+  WITH rows[i][0] AS row, rows[i][1] AS place, toInteger(i < base.total / base.n - rounded) AS extra
+  ORDER BY row.now.total % new.n DESC, place
+  WITH collect([row, extra]) AS rows, sum(row.now.total / new.n) AS rounded
+  UNWIND range(0, size(rows) - 1) AS i
+  RETURN rows[i][0] AS row, rows[i][0].was.total / base.n + rows[i][1] AS base_ns,
+         rows[i][0].now.total / new.n + toInteger(i < new.total / new.n - rounded) AS new_ns
+}
+
+WITH *, row.was AS was, row.now AS now, new_ns - base_ns AS delta_ns
+WITH *, toInteger(round(margin * sqrt(was.squares + now.squares))) AS noise_ns, was.calls + now.calls > 0 AS counted
+RETURN new.name AS run, row.scope AS scope, row.name AS name, base_ns, new_ns, delta_ns, noise_ns,
+       CASE WHEN NOT was.present THEN 'appeared' WHEN NOT now.present THEN 'vanished'
+            WHEN abs(delta_ns) > coalesce(noise_ns, 0) THEN 'changed' ELSE 'noise' END AS status,
+       row.cause AS cause, row.backward AS backward, coalesce(now.shapes, was.shapes) AS shapes,
+       CASE WHEN was.shapes <> now.shapes THEN was.shapes END AS base_shapes,
+       CASE WHEN counted THEN was.calls END AS base_count, CASE WHEN counted THEN now.calls END AS new_count,
+       base.name AS base_run, base.total / base.n AS base_step_ns, new.total / new.n AS new_step_ns,
+       toInteger(round(margin * sqrt(base.squares + new.squares))) AS step_noise_ns,
+       base.n AS base_steps, new.n AS new_steps
+ORDER BY run, abs(delta_ns) DESC, new_ns DESC, scope, name, backward, shapes

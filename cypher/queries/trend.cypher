@@ -1,0 +1,54 @@
+// The median step, or one op's or kernel's time per step, over runs in order, and where it changed.
+// Partial steps are left out unless there are no others. With several ranks, a step is the job's, and an op's time is
+//   that of the rank on which it is longest.
+// needs: timeline
+// param name = "": An op, annotation or kernel, in which * matches anything. Empty means the whole step
+// param order = "recorded": Order the runs by when they were `recorded` or `ingested`, or by `name`
+// column run: The run's name
+// column recorded_at: When it was recorded
+// column steps: Steps measured
+// column time_ns: The median step; with a name, the median per step of its duration plus that of the kernels which it
+//   launches itself. Null if the run has nothing of that name
+// column spread_ns: The median distance of a step's time from time_ns. Null with one step
+// column change_ns: time_ns less that of the last run before it that has one
+// column change_share: That change as a share of the earlier time
+// column noise_ns: How large a change the variation between steps explains, at about 95%. Null with one step each
+// column changed: Whether the change is beyond that noise
+// column partial: It has only partial steps
+// column tags: Its tags, as key=value
+// table: run, steps, time_ns, spread_ns, change_share, noise_ns, changed
+MATCH (r:Run) WHERE r.name IN $runs
+WITH r, [(r)-[:HAS_STEP]->(s:JobStep) WHERE $rank IS NULL | s] AS job,
+     [(r)-[:HAS_RANK]->(k)-[:HAS_STEP]->(s:Step) WHERE s.dur_ns IS NOT NULL AND coalesce(k.rank = $rank, true) | s] AS own
+WITH r, CASE WHEN size(job) > 0 THEN job ELSE own END AS steps WHERE size(steps) > 0
+WITH r, steps, all(s IN steps WHERE s.partial) AS partial
+WITH r, partial, [s IN steps WHERE partial OR NOT s.partial] AS steps
+CALL (r, steps) {
+  WITH [s IN steps | s.step] AS numbers, '\\Q' + replace($name, '*', '\\E.*\\Q') + '\\E' AS pattern WHERE $name <> ''
+  MATCH (t:Total {run_id: r.id})
+  WHERE (t.name = $name OR $name CONTAINS '*' AND t.name =~ pattern)
+    AND t.step IN numbers AND coalesce(t.rank = $rank, true)
+  WITH t.step AS step, t.rank AS rank, sum(coalesce(t.dur_ns, t.self_ns) + coalesce(t.device_ns, 0)) AS ns
+  WITH step, max(ns) AS ns
+  RETURN collect(ns) AS named
+}
+WITH r, partial, size(steps) AS n,
+     CASE WHEN $name = '' THEN [s IN steps | s.dur_ns]
+          ELSE [i IN range(0, size(steps) - 1) WHERE size(named) > 0 | coalesce(named[i], 0)] END AS times
+CALL (times) { UNWIND times AS ns RETURN percentileCont(ns, 0.5) AS median }
+CALL (times, median) { UNWIND times AS ns RETURN percentileCont(abs(ns - median), 0.5) AS spread }
+WITH {run: r, partial: partial, n: n, median: toInteger(median), spread: spread} AS point
+ORDER BY CASE $order WHEN 'name' THEN null WHEN 'ingested' THEN r.ingested_at
+                     ELSE coalesce(r.recorded_at, r.ingested_at) END, r.name
+WITH collect(point) AS points
+UNWIND range(0, size(points) - 1) AS i
+WITH i, points[i] AS now, last([point IN points[..i] WHERE point.median IS NOT NULL]) AS was
+WITH *, now.median - was.median AS change, was.n + now.n - 2 AS df
+// Student's t, where 2 + 4/df stands in for its table. A median's standard error is 1.86 spreads over the root of n.
+WITH *, CASE WHEN df > 0 THEN toInteger(round((2 + 4.0 / df) * 1.86 * sqrt(
+          ((was.n - 1) * was.spread ^ 2 + (now.n - 1) * now.spread ^ 2) / df * (1.0 / was.n + 1.0 / now.n)))) END AS noise
+RETURN now.run.name AS run, now.run.recorded_at AS recorded_at, now.n AS steps, now.median AS time_ns,
+       CASE WHEN now.n > 1 THEN toInteger(now.spread) END AS spread_ns, change AS change_ns,
+       CASE WHEN was.median > 0 THEN toFloat(change) / was.median END AS change_share,
+       noise AS noise_ns, abs(change) > noise AS changed, now.partial AS partial, now.run.tags AS tags
+ORDER BY i

@@ -1,0 +1,146 @@
+"""A diff and a gate's verdict as a reader wants them: the step first, then where it changed, and it all sums."""
+
+from __future__ import annotations
+
+import json
+import textwrap
+from collections.abc import Sequence
+from typing import Any
+
+from etgraph.present.tables import Layout, Row, by, table
+from etgraph.present.text import duration, harmless, percent, short_name, shorten
+
+NO_SCOPE = "(no scope)"
+
+_SCOPES = 8
+_ROWS = 12
+_SHAPE_LINES = 3
+_TIMES = ("base_ns", "new_ns", "delta_ns")
+
+
+def signed(ns: float) -> str:
+    return f"{'+' * (ns > 0)}{duration(ns)}"
+
+
+def by_top_scope(rows: Sequence[Row]) -> list[dict[str, Any]]:
+    """A diff's rows summed by outermost scope, largest change first."""
+    groups = by([{**row, "scope": row["scope"].partition("/")[0]} for row in rows], "scope")
+    summed = [{"scope": scope, **_sums(own)} for (scope,), own in groups.items()]
+    return sorted(summed, key=lambda row: (-abs(row["delta_ns"]), row["scope"]))
+
+
+def _sums(rows: Sequence[Row]) -> dict[str, int]:
+    sums = {column: sum(row[column] for row in rows) for column in _TIMES}
+    return {**sums, "backward_ns": sum(row["delta_ns"] for row in rows if row["backward"])}
+
+
+def step_change(row: Row) -> str:
+    """One sentence on the mean step, from any row of a diff."""
+    base, new, noise = row["base_step_ns"], row["new_step_ns"], row["step_noise_ns"]
+    verdict = "The noise is unknown"
+    if noise is not None:
+        verdict = f"That is {'beyond' if abs(new - base) > noise else 'within'} the noise of {duration(noise)}"
+    return f"The mean step went {_from_to(base, new)}. {verdict} ({row['base_steps']} and {row['new_steps']} steps)."
+
+
+def _from_to(base: int, new: int) -> str:
+    share = f" ({(new - base) / base:+.1%})" if base else ""
+    return f"from {duration(base)} to {duration(new)}: {signed(new - base)}{share}"
+
+
+def main_cause(rows: Sequence[Row]) -> dict[str, Any]:
+    """The `name`, `scope` and `detail` of what grew most in a diff: the largest row of the scope that grew most."""
+    if not rows:
+        return {}
+    outer = max(by_top_scope(rows), key=lambda row: row["delta_ns"])
+    worst = max((row for row in rows if row["scope"].partition("/")[0] == outer["scope"]), key=lambda r: r["delta_ns"])
+    place = f" in {worst['scope']}" if worst["scope"] else ""
+    marks = ", ".join(["backward"] * worst["backward"] + [worst["cause"]] + ["new"] * (worst["status"] == "appeared"))
+    detail = f"{short_name(worst['name'])}{place} ({marks}), {signed(worst['delta_ns'])} per step"
+    if outer["scope"] and outer["delta_ns"] != worst["delta_ns"]:
+        detail = f"{outer['scope']}, {signed(outer['delta_ns'])} per step. Its largest part is {detail}"
+    return {"name": worst["name"], "scope": worst["scope"], "detail": detail}
+
+
+def diff(rows: Sequence[Row], layout: Layout) -> list[str]:
+    lines: list[str] = []
+    for own in by(rows, "run").values():
+        lines += ["", *_wrapped(f"{own[0]['base_run']} -> {own[0]['run']}", layout)]
+        lines += [*_wrapped(step_change(own[0]), layout), *_scope_table(own, layout), *_row_table(own, layout)]
+    return lines[1:] or ["No rows."]
+
+
+def _scope_table(rows: Sequence[Row], layout: Layout) -> list[str]:
+    scopes = [{**row, "where": row["scope"] or NO_SCOPE} for row in by_top_scope(rows)]
+    if len(scopes) == 1:
+        return []
+    shown, rest = _split(scopes, _SCOPES, layout)
+    if rest:
+        sums = {column: sum(row[column] for row in rest) for column in (*_TIMES, "backward_ns")}
+        shown.append({"where": f"({len(rest):,} others)", **sums})
+    columns = ["where", *_TIMES] + ["backward_ns"] * any(row["backward"] for row in rows)
+    return ["", *table(columns, shown, layout.width, {"where": "scope", "backward_ns": "of it backward"})]
+
+
+def _row_table(rows: Sequence[Row], layout: Layout) -> list[str]:
+    largest, rest = _split([row for row in rows if row["delta_ns"] or layout.everything], _ROWS, layout)
+    rest += [row for row in rows if not (row["delta_ns"] or layout.everything)]
+    shown = [{**row, "name": short_name(row["name"]), "pass": "bwd" if row["backward"] else ""} for row in largest]
+    if rest:
+        shown.append({"name": f"({len(rest):,} others)", **_sums(rest)})
+    shown.append({"name": "total", **_sums(rows)})
+    columns = ["name"] + [column for column in ("scope", "pass") if any(row.get(column) for row in shown)]
+    # Beside a scope, a narrow terminal has no room for the cause.
+    columns += ["cause"] * (layout.width >= 100 or "scope" not in columns) + [*_TIMES, "status"]
+    lines = ["", *table(columns, shown, layout.width, {"pass": " "})]
+    reshaped = [_reshaped(row, layout) for row in largest if row["base_shapes"]]
+    return (
+        lines + ["", "Shapes that changed:"] * bool(reshaped) + reshaped[: None if layout.everything else _SHAPE_LINES]
+    )
+
+
+def _split(rows: Sequence[Row], most: int, layout: Layout) -> tuple[list[Row], list[Row]]:
+    limit = len(rows) if layout.everything or len(rows) == most + 1 else most
+    return list(rows[:limit]), list(rows[limit:])
+
+
+def _reshaped(row: Row, layout: Layout) -> str:
+    text = f"  {short_name(row['name'])}: {_shapes(row['base_shapes'])} -> {_shapes(row['shapes'])}"
+    return shorten(harmless(text), layout.width)
+
+
+def _shapes(text: str) -> str:
+    try:
+        shapes = [shape for shape in json.loads(text) if shape]
+        return ", ".join("x".join(map(str, s)) if isinstance(s[0], int) else f"{len(s)} tensors" for s in shapes)
+    except (ValueError, TypeError, KeyError):
+        return text
+
+
+def verdict(rows: Sequence[Row], layout: Layout) -> list[str]:
+    if not rows:
+        return ["No rows."]
+    step, *findings = rows
+    against = step["base_run"] if step["baseline_runs"] == 1 else f"{step['baseline_runs']} baseline runs"
+    outcome = "passes" if all(row["passed"] for row in rows) else "FAILS"
+    noise = "is unknown" if step["noise_ns"] is None else f"explains {duration(step['noise_ns'])}"
+    text = (
+        f"The median step went {_from_to(step['base_ns'], step['new_ns'])}. "
+        f"The threshold allows {duration(step['threshold_ns'])}, and noise {noise}."
+    )
+    lines = [*_wrapped(f"{step['run']} {outcome} against {against}.", layout), ""]
+    lines += _wrapped(text, layout, "ok    " if step["passed"] else "FAIL  ")
+    if step["detail"]:
+        lines += _wrapped(f"Cause: {step['detail']}.", layout, " " * 6)
+    for row in findings:
+        what = short_name(row["name"] or "") + (f" in {row['scope']}" if row["scope"] else "")
+        share = None if row["critical_share"] is None else f"{percent(row['critical_share'])} of the path"
+        seen = ", ".join(filter(None, (what, share, row["detail"])))
+        lines += _wrapped(f"New finding, {row['check']}: {seen}. {row['advice']}", layout, "FAIL  ")
+    return lines + ["ok    No new significant finding."] * (not findings)
+
+
+def _wrapped(text: str, layout: Layout, label: str = "") -> list[str]:
+    return textwrap.wrap(
+        harmless(text), layout.width, initial_indent=label, subsequent_indent=" " * len(label), break_on_hyphens=False
+    )

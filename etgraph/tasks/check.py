@@ -1,0 +1,78 @@
+"""The gate: applies the rules, asks `check.cypher` for the verdict, and names what made a step slower."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from etgraph.errors import UsageError
+from etgraph.present.comparison import main_cause
+from etgraph.result import Result
+from etgraph.store.findings import Check, ensure_findings, plan_checks
+from etgraph.store.runs import Run, one_run, select_runs
+from etgraph.tasks.diff import answer, comparable
+
+if TYPE_CHECKING:
+    from etgraph.api import Store
+
+
+def check(
+    store: Store, new: str, baseline: Sequence[str], tags: Sequence[str], threshold: float, rank: int | None
+) -> Result:
+    if not (math.isfinite(threshold) and 0 <= threshold <= 1e6):
+        raise UsageError(f"The threshold {threshold} is not a percentage from 0 to 1,000,000, as in --threshold 10.")
+    if not baseline:
+        raise UsageError("There is no baseline. Give --baseline a run's name or a glob.")
+
+    def work(stored: list[Run]) -> tuple[list[Run], Result]:
+        judged = one_run(stored, new)
+        others = [run for run in select_runs(stored, baseline, tags) if run is not judged]
+        if not others:
+            raise UsageError(f"The baseline holds no run but {judged.name} itself. Widen --baseline or --tag.")
+        # A glob may catch a run that cannot be compared; that is an error only if it catches no other.
+        bases = [run for run in others if "timeline" in run.has] or others
+        runs = [judged, *bases]
+        notes = comparable(store, runs, rank)
+        if len(bases) < len(others):
+            untimed = ", ".join(run.name for run in others if run not in bases)
+            notes.append(f"Left out of the baseline, for lack of a timeline: {untimed}.")
+        result = _verdict(store, judged, bases, threshold, rank)
+        return runs, Result(result.columns, result.rows, result.notes + notes)
+
+    return store._consistently(work)
+
+
+def _verdict(store: Store, judged: Run, bases: list[Run], threshold: float, rank: int | None) -> Result:
+    runs = [judged, *bases]
+    planned = plan_checks([entry for entry in store._catalogue().values() if entry.advice], {}, None)
+    applying = [check for check in planned if check.applies_to(judged)]
+    checks = [check for check in applying if any(map(check.applies_to, bases))]
+    ensure_findings(store._connection, runs, checks, store._reporter)
+    params: dict[str, Any] = {"new": judged.name, "threshold": threshold, "checks": [check.key for check in checks]}
+    result = answer(store, "check", runs, rank, params)
+
+    failed = {row["check"] for row in result if not row["passed"]}
+    if lenient := [low for check in checks if check.rule.name in failed and (low := _lenient(check)) != check]:
+        ensure_findings(store._connection, bases, lenient, store._reporter)
+        result = answer(store, "check", runs, rank, {**params, "lenient_checks": [check.key for check in lenient]})
+
+    for step in result[:1]:
+        if not step["passed"]:
+            base = next(run for run in bases if run.name == step["base_run"])
+            step |= main_cause(answer(store, "diff", [base, judged], rank, {"base": base.name}).rows)
+        if step["noise_ns"] is None:
+            result.notes.append("Each run has one step, so the noise is unknown and the threshold alone decides.")
+    if skipped := [check.rule.name for check in applying if check not in checks]:
+        result.notes.append(f"Not checked, since no baseline run has the data for them: {', '.join(skipped)}.")
+    return result
+
+
+def _lenient(check: Check) -> Check:
+    """With the rule's least shares and times halved, to see what a baseline run only just did not have."""
+    halved = {
+        name: value / 2
+        for name, value in check.parameters.items()
+        if name.startswith("min_") and name.endswith(("share", "_ns")) and isinstance(value, (int, float))
+    }
+    return Check(check.rule, {**check.parameters, **halved})

@@ -1,0 +1,62 @@
+"""Compares two runs with `diff.cypher`, and says what the comparison leaves out."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from etgraph.errors import UsageError
+from etgraph.result import Result
+from etgraph.store.asking import Selection, ask
+from etgraph.store.runs import Run, one_run
+
+if TYPE_CHECKING:
+    from etgraph.api import Store
+
+
+def diff(store: Store, base: str, new: str, rank: int | None) -> Result:
+    def work(stored: list[Run]) -> tuple[list[Run], Result]:
+        was, now = one_run(stored, base), one_run(stored, new)
+        runs = [was] if was is now else [was, now]
+        notes = comparable(store, runs, rank)
+        result = answer(store, "diff", runs, rank, {"base": was.name, "new": now.name})
+        if result and result[0]["step_noise_ns"] is None:
+            notes.append("Each run has one step, so change cannot be told from noise. Record several steps.")
+        return runs, Result(result.columns, result.rows, result.notes + notes)
+
+    return store._consistently(work)
+
+
+def answer(store: Store, name: str, runs: list[Run], rank: int | None, params: Mapping[str, Any]) -> Result:
+    catalogue = store._catalogue()
+    return ask(store._connection, catalogue, catalogue[name], Selection(runs, rank), params, store._reporter)
+
+
+def comparable(store: Store, runs: Sequence[Run], rank: int | None) -> list[str]:
+    """Refuses runs without timed steps. Returns notes on their partial steps, and on differences in what they hold."""
+    counts = store._connection.read(
+        "UNWIND $ids AS id MATCH (r:EtgraphRun {id: id}) "
+        "WITH r, [(r)-[:HAS_STEP]->(s) WHERE $rank IS NULL | s.partial] AS job, "
+        "[(r)-[:HAS_RANK]->(k)-[:HAS_STEP]->(s) WHERE s.dur_ns IS NOT NULL AND coalesce(k.rank = $rank, true) "
+        "| s.partial] AS own RETURN r.id AS id, CASE WHEN size(job) > 0 THEN job ELSE own END AS partial",
+        {"ids": [run.id for run in runs], "rank": rank},
+    )
+    partial = {row["id"]: row["partial"] for row in counts}
+    trimmed, untrimmed = [], []
+    for run in runs:
+        flags = partial.get(run.id, [False])
+        if not flags and rank is not None and "timeline" in run.has:
+            raise UsageError(f"{run.name} has no timed steps on rank {rank}. Leave --rank out, or choose another.")
+        if not flags:
+            raise UsageError(f"{run.name} has no timeline, so it has no times to compare. Ingest it with its timeline.")
+        if all(flags):
+            untrimmed.append(run.name)
+        elif any(flags):
+            trimmed.append(f"{sum(flags)} of {len(flags)} in {run.name}")
+    notes = [f"Partial steps are left out: {', '.join(trimmed)}."] if trimmed else []
+    if untrimmed:
+        notes.append(f"Partial steps are used, for lack of others, in {', '.join(untrimmed)}.")
+    for part, words in (("execution trace", "an execution trace"), ("stacks", "Python stacks")):
+        if len({part in run.has for run in runs}) > 1:
+            notes.append(f"Not all of these runs have {words}, the recording of which slows the host.")
+    return notes
