@@ -1,0 +1,191 @@
+"""What limits a run's steps, in plain words."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from statistics import median
+from typing import Any
+
+from etgraph.model.names import BETWEEN_OPS, STEP_MARKER
+from etgraph.present.colours import CAUSE_COLOURS
+from etgraph.present.report.contents import Detail
+from etgraph.present.report.markup import CAUSE_LABELS, Html, cause, code, join, note, plural, tag
+from etgraph.present.tables import Row, by, common_scope
+from etgraph.present.text import duration, percent
+
+# Ranks that run the same code wait about a tenth of a step for each other through jitter alone.
+_STRAGGLING_SHARE = 0.15
+# The causes that share a remedy, the verdict if they take the most time, and that remedy.
+_LIMITS = (
+    (
+        ("host", "untraced", "launch"),
+        "The host limits the step, and the device waits for it",
+        "Faster kernels would gain little. Launch fewer, larger ones (torch.compile, CUDA graphs, a larger batch), "
+        "and remove synchronisations.",
+    ),
+    (
+        ("compute",),
+        "Compute on the device limits the step",
+        "Gains have to come from the kernels: lower precision, fusion, or less work.",
+    ),
+    (("input",), "Data loading limits the step", "Load in workers, ahead of the step, or make loading cheaper."),
+    (("copy",), "Copies limit the step", "Keep data on the device, or copy from pinned memory on another stream."),
+    (("comm",), "Communication limits the step", "Overlap collectives with compute, or send less."),
+    (("comm_wait",), "Waiting for other ranks limits the step", "Look at the ranks that arrive last."),
+    (
+        ("device_gap", "unrecorded"),
+        "The trace does not explain the largest part of the step",
+        "Work is missing from the recording, as happens inside graph launches. Record without them, or for longer.",
+    ),
+)
+_WITHOUT_DEVICE = {
+    "host": ("Ops on the CPU limit the step", "The trace has no device work, so gains have to come from these ops."),
+    "untraced": (
+        "Python between ops limits the step",
+        "Annotate that code with record_function, or record with stacks, to see what it does.",
+    ),
+}
+
+
+def contributors(rows: Sequence[Row]) -> list[dict[str, Any]]:
+    """Critical-path rows summed over steps and scopes, largest first."""
+    alike = [{**row, "name": BETWEEN_OPS} if STEP_MARKER.match(row["name"]) else row for row in rows]
+    summed = [
+        {
+            **own[0],
+            "scope": common_scope(own),
+            **{column: sum(row[column] or 0 for row in own) for column in ("count", "critical_ns")},
+        }
+        for own in by(alike, "rank", "cause", "name").values()
+    ]
+    return sorted(summed, key=lambda row: (-row["critical_ns"], -row["count"]))
+
+
+def time_by_cause(rows: Sequence[Row]) -> Counter[str]:
+    times: Counter[str] = Counter()
+    for row in rows:
+        times[row["cause"]] += row["critical_ns"]
+    return +times
+
+
+def verdict(detail: Detail) -> Html:
+    if not detail.total_ns:
+        return _untimed(detail)
+    times, total, steps = time_by_cause(detail.judged), detail.total_ns, detail.steps
+    causes, title, remedy = max(_LIMITS, key=lambda limit: sum(times[name] for name in limit[0]))
+    if "host" in causes and "kernels" not in detail.run["has"]:
+        causes = (max(_WITHOUT_DEVICE, key=times.__getitem__),)
+        title, remedy = _WITHOUT_DEVICE[causes[0]]
+    top = next(row for row in contributors(detail.judged) if row["cause"] in causes)
+    typical = duration(median(step["window_ns"] for step in steps))
+    parts = [
+        f"{percent(time / total)} to {CAUSE_LABELS[name]}"
+        for place, (name, time) in enumerate(times.most_common(3))
+        if not place or time >= 0.05 * total
+    ]
+    text = [
+        f"A step takes {typical}" if len(steps) > 1 else f"The one step takes {typical}",
+        f" (the median of {len(steps):,})" if len(steps) > 1 else None,
+        f". Of the critical path, {_listed([parts[0].replace(' to ', ' goes to ', 1), *parts[1:]])}. ",
+        join(["The largest part of the ", CAUSE_LABELS[top["cause"]], " is "])
+        if top["name"] != BETWEEN_OPS
+        else "The largest part is ",
+        _place(top),
+        f" on rank {top['rank']}" if top["path"] == "job" else None,
+        f", at {duration(top['critical_ns'] / len(steps))} a step.",
+    ]
+    if straggler := _straggler(detail):
+        title, remedy = f"Rank {straggler['rank']} holds up the other ranks", _lateness(detail, straggler)
+    return tag(
+        "section",
+        tag("h2", title),
+        tag("p", *text),
+        tag("p", remedy),
+        _shares(times, total),
+        _basis(detail),
+        id="verdict",
+    )
+
+
+def _listed(parts: list[str]) -> str:
+    return parts[0] if len(parts) == 1 else f"{', '.join(parts[:-1])} and {parts[-1]}"
+
+
+def _place(row: Row) -> Html:
+    if row["name"] == BETWEEN_OPS or STEP_MARKER.match(row["name"]):
+        return join(["code outside any op or annotation"])
+    scope = row["scope"].removesuffix("*").rstrip("/")
+    inside = [" in ", code(scope)] if scope and not scope.endswith(row["name"]) else []
+    return join([code(row["name"]), *inside])
+
+
+def _straggler(detail: Detail) -> Row | None:
+    """The rank that causes most of the waiting, if the waiting matters."""
+    if not detail.stragglers:
+        return None
+    worst, caused = detail.stragglers[0], sum(row["caused_wait_ns"] for row in detail.stragglers)
+    share = _waiting_share(detail, worst["rank"])
+    return worst if 3 * worst["caused_wait_ns"] > 2 * caused and share >= _STRAGGLING_SHARE else None
+
+
+def _waiting_share(detail: Detail, late: int) -> float:
+    others = [row for row in detail.of_judged_steps(detail.breakdown) if row["rank"] != late]
+    return float(sum(row["comm_wait_ns"] for row in others) / (sum(row["window_ns"] for row in others) or 1))
+
+
+def _lateness(detail: Detail, late: Row) -> str:
+    doing = join([" Meanwhile it is mostly in ", _place(late), "."]) if late["name"] else None
+    share = percent(_waiting_share(detail, late["rank"]))
+    return join(
+        [
+            f"Rank {late['rank']} is the last to arrive at {late['late_count']:,} of "
+            f"{plural(late['collectives'], 'collective')}, and the others spend {share} of their steps waiting.",
+            doing,
+            " Making the other ranks faster gains nothing.",
+        ]
+    )
+
+
+def _shares(times: Counter[str], total: int) -> Html:
+    ranked = times.most_common()
+    bar = (
+        tag("i", style=f"flex:{time / total:.5f};background:{CAUSE_COLOURS[name]}", title=CAUSE_LABELS[name])
+        for name, time in ranked
+    )
+    legend = (tag("li", cause(name), " ", tag("b", percent(time / total))) for name, time in ranked)
+    return join([tag("div", *bar, class_="shares"), tag("ul", *legend, class_="legend")])
+
+
+def _basis(detail: Detail) -> Html:
+    inferred, unexplained = (
+        percent(sum(step[key] for step in detail.steps) / detail.total_ns) for key in ("inferred_ns", "unexplained_ns")
+    )
+    partial = len({row["step"] for row in detail.timed if row["partial"]})
+    caveat = None
+    if detail.steps[0]["partial"]:
+        caveat = " Every step is partial: it absorbs work from before the recording, or is cut short."
+    elif partial:
+        caveat = f" {plural(partial, 'partial step')} left out."
+    return note(
+        "The critical path is the chain of work that the end of each step waited for. ",
+        f"{inferred} of it rests on inferred waits, and {unexplained} is unexplained.",
+        caveat,
+        " Records of this run's files were lost." if detail.run["partial"] else None,
+    )
+
+
+def _untimed(detail: Detail) -> Html:
+    ops = plural(sum(rank["ops"] for rank in detail.ranks), "op")
+    chains = [sum(row["count"] for row in own) for own in by(detail.path, "rank", "step").values()]
+    return tag(
+        "section",
+        tag("h2", "This run has no timed steps, so nothing says where its time goes"),
+        tag(
+            "p",
+            f"It holds {ops}.",
+            f" The longest chain of data dependencies in a step has {plural(max(chains), 'op')}." if chains else None,
+        ),
+        tag("p", "Record a timeline with the execution trace, as ", tag("code", "etgraph capture"), " does."),
+        id="verdict",
+    )
