@@ -12,6 +12,7 @@ from etgraph.api import Store
 from etgraph.cli import options
 from etgraph.cli.completion import query_names
 from etgraph.cli.console import Format, View, say, show
+from etgraph.cli.viewing import visit
 from etgraph.errors import UsageError
 from etgraph.present import findings, paths
 from etgraph.present.tables import own_statement
@@ -35,16 +36,22 @@ def query(
     step: options.Step = None,
     param: options.Params = None,
     show_text: Annotated[bool, typer.Option("--show", help="Print the query's Cypher instead.")] = False,
+    browser: Annotated[bool, typer.Option("--browser", help="Open the query in Neo4j Browser instead.")] = False,
     queries: options.Queries = None,
     everything: options.All = False,
     form: options.Output = Format.TABLE,
 ) -> None:
     """Run a query or rule of the catalogue. Without --run it covers every run."""
+    if browser and (name is None or show_text):
+        raise UsageError("--browser needs a query's name, and does not go with --show. `etgraph query` lists them.")
     with options.open_store(queries) as store:
         if name is None:
             show(store.catalogue(), form, everything=True, columns=["name", "kind", "summary"])
         elif show_text:
             say([harmless(store.query_text(name).rstrip(), keep="\n\t")])
+        elif browser:
+            params = options.parse_params(param)
+            visit(store, store.browser_url(name, runs=run, tags=tag, rank=rank, step=step, params=params))
         else:
             result = store.query(name, runs=run, tags=tag, rank=rank, step=step, params=options.parse_params(param))
             show_answer(store, name, result, form, everything=everything)

@@ -1,0 +1,28 @@
+// The ops and kernels with the most time on one step's critical path, under the calls that led to them.
+// It takes the run stored last and its longest whole step. With several ranks and no rank given, this is the job's
+//   path. Without a timeline it is the start of the longest chain of data dependencies.
+// param most = 12: How many ops and kernels to draw
+// column run: The run's name
+// column rank: The rank on which the time was spent
+// column step: The step's number
+// column name: The op or kernel
+// column critical_ns: Its time on the path
+// column path: The calls down to it, eight at most
+// column links: What it waited for, and the collective that it is part of
+// table: run, rank, step, name, critical_ns
+MATCH (r:Run) WHERE r.name IN $runs
+WITH r ORDER BY r.ingested_at DESC LIMIT 1
+WITH r, CASE WHEN $rank IS NULL AND 'ranks' IN r.has THEN [(r)-[:HAS_STEP]->(s:JobStep) | s]
+             ELSE [(r)-[:HAS_RANK]->(k)-[:HAS_STEP]->(s:Step) WHERE $rank IS NULL OR k.rank = $rank | s] END AS steps
+UNWIND [s IN steps WHERE $step IS NULL OR s.step = $step] AS s
+WITH r, s ORDER BY s.partial, coalesce(s.dur_ns, s.dataflow_ops, 0) DESC, s.step LIMIT 1
+MATCH (s)-[c:CRITICAL]->(n)
+WITH r, s, n, sum(c.dur_ns) AS ns, min(c.seq) AS seq ORDER BY ns DESC, seq LIMIT toInteger($most)
+CALL (n) {
+  MATCH path = (n)<-[:LAUNCHES|CALLS|HAS_THREAD*0..8]-()
+  RETURN path ORDER BY length(path) DESC LIMIT 1
+}
+RETURN r.name AS run, n.rank AS rank, s.step AS step, n.name AS name,
+       CASE WHEN s.dur_ns IS NOT NULL THEN ns END AS critical_ns, path,
+       [link = (n)-[w:WAITS_FOR|PART_OF]->() WHERE w.wait_ns > 0 OR type(w) = 'PART_OF' | link][..2] AS links
+ORDER BY ns DESC, seq

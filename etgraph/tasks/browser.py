@@ -1,0 +1,144 @@
+"""Leads to Neo4j Browser: its address, a query for its editor, and how to get in."""
+
+from __future__ import annotations
+
+import getpass
+import ipaddress
+import socket
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urlsplit
+
+from etgraph.errors import ServerError, UsageError
+from etgraph.graph.schema import NEEDS
+from etgraph.present import browser
+from etgraph.present.files import replacing
+from etgraph.server import Endpoint
+from etgraph.store.catalogue import Query
+
+if TYPE_CHECKING:
+    from etgraph.api import Store
+
+_DRAW_FINDINGS = "draw-findings"
+# Neo4j's defaults. Bolt does not tell a client where the server's web pages are.
+_BOLT_PORT, _HTTP_PORT, _HTTPS_PORT = 7687, 7474, 7473
+
+
+def browser_url(
+    store: Store,
+    name: str | None,
+    runs: list[str],
+    tags: list[str],
+    rank: int | None,
+    step: int | None,
+    params: Mapping[str, Any],
+) -> str:
+    if name is None and (runs or tags or params or rank is not None or step is not None):
+        raise UsageError("Runs, tags, a rank, a step and parameters apply to a query. Give its name too.")
+    editor = None if name is None else _editor(store, store._entry(name), runs, tags, rank, step, params)
+    endpoint = store._connection.endpoint
+    return browser.link(_page(endpoint), endpoint.uri, endpoint.username, endpoint.database, editor)
+
+
+def _editor(
+    store: Store,
+    query: Query,
+    globs: list[str],
+    tags: list[str],
+    rank: int | None,
+    step: int | None,
+    params: Mapping[str, Any],
+) -> str:
+    from etgraph.store.asking import FINDINGS_QUERY, Selection, check_exists
+    from etgraph.store.findings import ensure_findings, plan_checks
+    from etgraph.store.runs import select_runs
+
+    chosen = select_runs(store._runs(), globs, tags)
+    if not chosen:
+        raise UsageError("The store is empty. Add a run with `etgraph ingest FOLDER`, or try `etgraph demo`.")
+    runs = [run for run in chosen if set(query.needs) <= set(run.has)]
+    if not runs:
+        needs = " and ".join(NEEDS[need] for need in query.needs)
+        raise UsageError(f"The query {query.name} needs {needs}, which no chosen run has. Choose another with --run.")
+    finds = bool(query.advice) or query.name in (FINDINGS_QUERY, _DRAW_FINDINGS)
+    if len(runs) > 1 and (finds or query.kind == "drawing"):
+        runs = [max(runs, key=lambda run: run.ingested_at)]
+        store._reporter.note(f"A drawing shows one run: {runs[0].name}, which was stored last. --run picks another.")
+    selection = Selection(runs, rank, step)
+    check_exists(store._connection, selection)
+    if not finds:
+        for option, value in (("rank", rank), ("step", step)):
+            if value is not None and option not in query.uses:
+                raise UsageError(f"The query {query.name} does not take --{option}.")
+        return browser.statement(query, {**query.bind(params), **selection.parameters()})
+    drawing = store._entry(_DRAW_FINDINGS)
+    for_rules, for_drawing = ({}, params) if query.name == _DRAW_FINDINGS else (params, {})
+    rules = [query] if query.advice else [entry for entry in store._catalogue().values() if entry.advice]
+    checks = plan_checks(rules, for_rules, step)
+    ensure_findings(store._connection, runs, checks, store._reporter)
+    values = {**drawing.bind({"checks": [check.key for check in checks], **for_drawing}), **selection.parameters()}
+    if not store._connection.read(drawing.text, values):
+        store._reporter.note(f"There are no such findings in {runs[0].name}, so the drawing will be empty.")
+    return browser.statement(drawing, values)
+
+
+def _page(endpoint: Endpoint) -> str:
+    if endpoint.private:
+        if endpoint.browser_url is None:
+            raise ServerError(
+                "The private server runs without Browser, which could not be fetched or is turned off in its settings. "
+                "Run `etgraph db stop`, then try again with a network or a Maven mirror."
+            )
+        return endpoint.browser_url
+    address = urlsplit(endpoint.uri)
+    host = address.hostname or "localhost"
+    if host.endswith(".databases.neo4j.io"):
+        return f"https://{host}/browser/"
+    scheme, port = ("https", _HTTPS_PORT) if "+s" in address.scheme else ("http", _HTTP_PORT)
+    return f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}/browser/"
+
+
+def directions(store: Store, *, opened: bool) -> list[str]:
+    """How to log in and how to get there from another machine. Never holds the password."""
+    from etgraph.server import PrivateServer
+
+    endpoint = store._connection.endpoint
+    page, bolt = urlsplit(_page(endpoint)), urlsplit(endpoint.uri)
+    lines = ["Opened Neo4j Browser at that address." if opened else "Open that address in a web browser."]
+    if endpoint.private:
+        lines.append(f"Log in as {endpoint.username}. The password is in {PrivateServer().status().password_file}")
+    else:
+        login = f"Log in as {endpoint.username}, with the password that etgraph uses (NEO4J_PASSWORD)."
+        lines.append(login if endpoint.password else 'Log in with "No authentication".')
+        if page.port:
+            lines.append(f"Port {page.port} is Neo4j's default for Browser. Change it if your server has another.")
+    if _is_loopback(bolt.hostname or ""):
+        host = page.netloc.rpartition(":")[0]
+        forwards = " ".join(f"-L {port}:{host}:{port}" for port in (page.port, bolt.port or _BOLT_PORT))
+        lines += ["From another machine, first forward both ports:", f"  ssh -N {forwards} {_this_account()}"]
+    return lines
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _this_account() -> str:
+    try:
+        return f"{getpass.getuser()}@{socket.gethostname()}"
+    except (KeyError, OSError):  # A container's user may have no name.
+        return socket.gethostname()
+
+
+def save_browser_files(store: Store, folder: Path) -> tuple[Path, Path]:
+    """Writes the style sheet and the favourites. Needs no server."""
+    style, favourites = folder / "etgraph.grass", folder / "etgraph-favourites.zip"
+    contents = browser.style_sheet().encode(), browser.favourites(store._catalogue().values())
+    for path, content in zip((style, favourites), contents, strict=True):
+        with replacing(path) as scratch:
+            scratch.write_bytes(content)
+    return style, favourites
