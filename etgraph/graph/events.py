@@ -247,6 +247,7 @@ def _add_tensors(graph: Graph, measures: Measures, ids: Ids, placed: Placed) -> 
         "bytes": ints(sizes),
         "buffer": ints(buffer),
         "dropped": flag(np.isin(np.arange(size), ints(flow.dropped))),
+        "escaped": flag(np.isin(np.arange(size), ints(flow.escaped))),
         "number": flag(np.array(number)),
     }
     ids.tensor += size

@@ -275,6 +275,7 @@ TENSOR = NodeType(
         "bytes": "Size",
         "buffer": "Values of one rank with the same number live in the same allocation",
         "dropped": "True if it was overwritten, or its memory reused, before the trace ended; else absent",
+        "escaped": "True if it was handed to NumPy, `tolist` or a custom function, which read unrecorded; else absent",
         "number": "True for a Python number that PyTorch wrapped, whose value is not recorded; else absent",
     },
     indexed=("Tensor",),

@@ -19,6 +19,8 @@ from etgraph.model.traces import ExecutionTrace, Signature, Slot
 FUNCTION_SCOPE = 0
 _NUMBER_TYPES = ("float64", "int64", "bool", "complex128")
 _LARGEST = 2**62
+# All that `numpy()`, `tolist()` and handing memory to another tensor or stream leave in a trace.
+_EXPORTS = ("aten::resolve_conj", "aten::resolve_neg", "aten::record_stream", "aten::set_", "aten::set_data")
 
 
 def is_operator(signature: Signature, scope: int) -> bool:
@@ -70,7 +72,10 @@ class _Tracker:
 
     def notice(self, node: int) -> None:
         for view in views_of(loads(self._trace.inputs[node]), self._trace.signature[node].inputs.slots):
-            self._buffer(view)
+            self._escape(view)
+
+    def _escape(self, view: View) -> None:
+        self.flow.escaped.update(v.value for v in self._buffer(view).visible(view) if v.value is not None)
 
     def apply(self, op: int, node: int, below: list[int]) -> None:
         signature = self._trace.signature[node]
@@ -138,6 +143,8 @@ class _Tracker:
             if buffer and signature.name == "aten::lift_fresh" and view.tensor_id not in buffer.tensor_ids:
                 self._start(Version(view, None), None)
             self._buffer(view)
+            if signature.name in _EXPORTS:
+                self._escape(view)
         for view in aliases:
             self._buffers[view.storage].dtypes.add(view.slot.dtype)
             self._buffers[view.storage].tensor_ids.add(view.tensor_id)

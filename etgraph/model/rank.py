@@ -134,6 +134,8 @@ class DataFlow:
     values: list[Value] = field(default_factory=list)
     dropped: set[int] = field(default_factory=set)
     """Values known to be gone before the trace ends: overwritten, or their storage allocated again."""
+    escaped: set[int] = field(default_factory=set)
+    """Values handed to code whose reads the trace does not show."""
     reads: list[Access] = field(default_factory=list)
     writes: list[Access] = field(default_factory=list)
     feeds: list[tuple[int, int]] = field(default_factory=list)
