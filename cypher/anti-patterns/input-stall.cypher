@@ -1,5 +1,6 @@
 // The step waits for its data loader.
-// Loading that hides behind queued kernels is no stall. Loaders other than PyTorch's DataLoader are not recognised.
+// Loading that hides behind queued kernels is no stall, and neither is a slow first batch, which waits for the workers
+//   to start. Loaders other than PyTorch's DataLoader are not recognised.
 // needs: timeline
 // param min_share = 0.05: The least share of the steps that loading takes on the critical path. PyTorch's
 //   TensorBoard plugin uses the same
@@ -7,11 +8,15 @@
 // advice: Give the DataLoader workers (num_workers, persistent_workers, prefetch_factor), pin memory, or make decoding
 //   cheaper.
 MATCH (r:Run) WHERE r.name IN $runs
-MATCH (o:Loader {run_id: r.id}) WHERE $step IS NULL OR o.step = $step
-WITH r, o.rank AS rank, o.name AS name, o.scope AS scope, count(*) AS count, min(o.source) AS source,
-     sum(coalesce(o.device_idle_ns, o.dur_ns)) AS cost_ns, sum(o.total_critical_ns) AS critical_ns, collect(o.id) AS ids
-MATCH (r)-[:HAS_RANK]->(:Rank {rank: rank})-[:HAS_STEP]->(s:Step) WHERE $step IS NULL OR s.step = $step
-WITH r, rank, name, scope, count, source, cost_ns, critical_ns, ids, sum(s.dur_ns) AS total
-WHERE critical_ns > $min_share * total
-RETURN r.name AS run, rank, name, scope, count, cost_ns, critical_ns, source, ids,
-       CASE WHEN name CONTAINS 'SingleProcess' THEN 'the loader has no workers' END AS detail
+MATCH (r)-[:HAS_RANK]->(k:Rank)-[:HAS_STEP]->(s:Step) WHERE s.step = coalesce($step, s.step)
+WITH r, k.rank AS rank, sum(s.dur_ns) AS total
+MATCH (o:Loader {run_id: r.id}) WHERE o.rank = rank AND o.step = coalesce($step, o.step)
+WITH r, rank, total, o, coalesce(o.device_idle_ns, o.dur_ns) AS idle
+WITH r, rank, total, o, idle, CASE WHEN o.total_critical_ns < idle THEN o.total_critical_ns ELSE idle END AS exposed
+ORDER BY o.start_ns
+WITH r, rank, total, o.name AS name, o.scope AS scope, count(*) AS count, min(o.source) AS source,
+     sum(idle) AS cost_ns, sum(exposed) AS critical_ns, head(collect(exposed)) AS first_ns, collect(o.id) AS ids
+WITH *, CASE WHEN count > 1 THEN first_ns ELSE 0 END AS start_up
+WHERE critical_ns - start_up > $min_share * (total - start_up)
+RETURN r.name AS run, rank, name, scope, count, cost_ns, critical_ns, source,
+       CASE WHEN name CONTAINS 'SingleProcess' THEN 'the loader has no workers' END AS detail, ids

@@ -1,0 +1,39 @@
+// A result is computed, never read, and its memory reused.
+// It counts only where the step goes on to a backward pass or reads a number, since otherwise it may be the output.
+//   Ranks that run compiled code or launch kernels outside any op are left alone: the trace misses some of their reads.
+// needs: execution trace
+// column cost_ns: The op and those that feed only it, with their kernels
+// advice: Delete the computation, or do it only in the steps that use the result.
+MATCH (r:Run) WHERE r.name IN $runs
+WITH r, COLLECT {
+  MATCH (t:Total {run_id: r.id}) WHERE t.name STARTS WITH 'Torch-Compiled' OR t.name STARTS WITH 'CompiledFunction'
+  RETURN t.rank AS rank
+  UNION
+  MATCH (:Annotation|Frame|Thread)-[:CALLS]->(call:Runtime {run_id: r.id}) WHERE EXISTS { (call)-[:LAUNCHES]->() }
+  RETURN call.rank AS rank
+} AS opaque
+MATCH (o:Operator {run_id: r.id}) WHERE o.step = coalesce($step, o.step) AND NOT o.rank IN opaque
+WITH r, o.rank AS rank, o.step AS step, max(CASE WHEN o.backward OR o.name = 'aten::item' THEN o.et_id END) AS used,
+     collect(CASE WHEN o.backward IS NULL AND COUNT { (o)-[:FEEDS]->() } = 0 THEN o END) AS ends
+UNWIND ends AS o
+WITH r, o, used WHERE o.et_id < used AND COUNT { (o)-[:WRITES]->() } > 0 AND o.name STARTS WITH 'aten::'
+WITH r, o
+WHERE all(dead IN [(o)-[w:WRITES]->(t) | t.dropped AND t.escaped IS NULL AND w.in_place IS NULL] WHERE dead)
+  AND EXISTS { (o)-[:READS]->() } AND NOT o.name IN ['aten::to', 'aten::_to_copy', 'aten::clone', 'aten::pin_memory']
+  // A custom autograd function or a data loader may pass the result on where the trace cannot see.
+  AND NOT EXISTS { (o)<-[:CALLS*]-(outer:Op) WHERE outer:Loader OR NOT (outer:Annotation OR outer:Frame) }
+WITH r, o, COLLECT {
+  MATCH (o) (()<-[:FEEDS]-(a)
+             WHERE COUNT { (a)-[:FEEDS]->() } = 1 AND a.step = o.step AND a.name STARTS WITH 'aten::' AND NOT EXISTS {
+               (a)-[w:WRITES]->(t) WHERE w.in_place OR t.escaped
+             }){0,50} (x)
+  RETURN x
+} AS spent
+WITH *, reduce(ns = 0, x IN spent | ns + x.dur_ns + coalesce(x.device_ns, 0)) AS cost,
+     reduce(ns = 0, x IN spent | ns + x.total_critical_ns) AS critical
+WITH *, CASE WHEN critical > cost THEN cost ELSE critical END AS exposed
+RETURN r.name AS run, o.rank AS rank, o.name AS name, o.scope AS scope, count(*) AS count,
+       CASE WHEN count(cost) > 0 THEN sum(cost) END AS cost_ns,
+       CASE WHEN count(exposed) > 0 THEN sum(exposed) END AS critical_ns, min(o.source) AS source,
+       CASE WHEN max(size(spent)) > 1 THEN toString(max(size(spent))) + ' ops serve only this result' END AS detail,
+       reduce(ids = [], some IN collect([x IN spent | x.id])[..20] | ids + some) AS ids

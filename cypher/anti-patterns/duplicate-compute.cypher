@@ -1,0 +1,43 @@
+// An op runs again on the same values with the same arguments, within one forward pass.
+// Not counted: random ops, recomputation during backward, results that are then changed in place, and ops on a Python
+//   number, whose value the trace omits.
+// needs: execution trace
+// column cost_ns: The repeats after the first, with their kernels
+// advice: Compute it once and reuse the result, or move it out of the loop.
+MATCH (r:Run) WHERE r.name IN $runs
+MATCH (o:Operator {run_id: r.id})
+WHERE o.step = coalesce($step, o.step) AND o.backward IS NULL AND o.name STARTS WITH 'aten::'
+  AND NOT o.name ENDS WITH '_' AND o.name <> 'aten::clone'
+// A cheap key first, so that only likely twins are compared in full.
+MATCH (o)-[:READS]->(t)
+WITH r, o, sum(t.id) AS inputs
+WITH r, o.step AS step, o.signature AS signature, inputs, collect(o) AS alike WHERE size(alike) > 1
+WITH r, collect(alike) AS groups
+// A new batch or a backward pass ends a forward pass, even in a trace that marks no steps.
+WITH r, groups, COLLECT {
+  MATCH (b:Loader {run_id: r.id}) RETURN b
+  UNION MATCH (b:Operator {run_id: r.id, name: 'aten::ones_like'}) RETURN b
+} AS bounds
+UNWIND groups AS alike
+UNWIND alike AS o
+WITH r, o, bounds
+WHERE EXISTS { (o)-[:WRITES]->() } AND NOT EXISTS { (o)-[:WRITES {in_place: true}]->() }
+  AND NOT EXISTS { (o)-[:WRITES]->(t)<-[:READS]-()-[:WRITES {in_place: true}]->(u) WHERE u.buffer = t.buffer }
+  AND NOT EXISTS {
+    (o)-[:CALLS*0..]->(x)
+    WHERE x.name =~ '.*(rand|dropout|bernoulli|normal|uniform|nomial|poisson|exponential|gamma|dirichlet|rrelu|attention|rnn).*'
+  }
+WITH r, o, size([b IN bounds WHERE b.rank = o.rank AND b.et_id < o.et_id]) AS pass, COLLECT {
+  MATCH (o)-[x:READS]->(t)
+  RETURN [x.arg, coalesce(x.item, 0), t.id, coalesce(x.offset, -1)] AS input ORDER BY input
+} AS inputs
+ORDER BY o.et_id
+WITH r, o.step AS step, pass, o.signature AS signature, o.args AS args, inputs, collect(o) AS twins
+UNWIND tail(twins) AS o
+WITH r, o, twins[0] AS first, o.dur_ns + coalesce(o.device_ns, 0) AS cost, o.total_critical_ns AS critical
+WITH *, CASE WHEN critical > cost THEN cost ELSE critical END AS exposed
+RETURN r.name AS run, o.rank AS rank, o.name AS name, o.scope AS scope, count(*) AS count,
+       CASE WHEN count(cost) > 0 THEN sum(cost) END AS cost_ns,
+       CASE WHEN count(exposed) > 0 THEN sum(exposed) END AS critical_ns, min(o.source) AS source,
+       'on ' + min(o.shapes) AS detail,
+       reduce(ids = [], some IN collect([x IN [first, o] | x.id])[..20] | ids + some) AS ids

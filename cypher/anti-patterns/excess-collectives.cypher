@@ -1,0 +1,49 @@
+// Collectives that could be merged or dropped: many small ones, a barrier in every step, or gradients reduced after
+//   each micro-batch.
+// needs: collectives
+// param max_bytes = 1048576: The largest message that counts as small; msprof-analyze uses 1 MB between hosts
+// param min_small = 20: The fewest small collectives of one kind per step. msprof-analyze uses 20 for SyncBatchNorm
+// column cost_ns: The transfer time of those that could go, without waiting for late ranks
+// advice: Flatten small tensors into one message, drop the barrier, and run all micro-batches but the last under
+//   no_sync().
+MATCH (r:Run) WHERE r.name IN $runs AND 'collectives' IN r.has
+CALL (r) {
+  MATCH (c:Collective {run_id: r.id})<-[:PART_OF]-(n)
+  WHERE c.bytes <= $max_bytes AND c.name IN ['all_reduce', 'all_gather', 'reduce_scatter', 'broadcast', 'reduce']
+  WITH c, n ORDER BY c.id
+  WITH n.rank AS rank, n.step AS step, c.name AS name, c.group AS group, collect(n) AS small
+  WHERE size(small) >= $min_small
+  UNWIND tail(small) AS n
+  RETURN n, 'many small messages' AS detail
+UNION
+  MATCH (:Collective {run_id: r.id, name: 'barrier'})<-[:PART_OF]-(n)
+  WITH r, n.rank AS rank, collect(n) AS barriers, count(DISTINCT n.step) AS steps
+  WHERE steps > 1
+    AND steps >= COUNT { (r)-[:HAS_RANK]->(:Rank {rank: rank})-[:HAS_STEP]->(s) WHERE NOT coalesce(s.partial, false) }
+  UNWIND barriers AS n
+  RETURN n, 'a barrier in every step' AS detail
+UNION
+  // Each backward pass begins by making a gradient of ones. DDP reduces from inside AccumulateGrad.
+  MATCH (o:Operator {run_id: r.id})
+  WHERE CASE o.name WHEN 'aten::ones_like' THEN o.backward IS NULL
+                    WHEN 'c10d::allreduce_' THEN EXISTS { (o)<-[:CALLS]-(p) WHERE p.name ENDS WITH 'AccumulateGrad' } END
+  WITH r, o.rank AS rank, o.step AS step, max(CASE WHEN o.backward IS NULL THEN o.start_ns END) AS last_pass,
+       min(CASE WHEN o.backward THEN o.start_ns END) AS first_sync, max(CASE WHEN o.backward THEN o.start_ns END) AS last_sync
+  WHERE first_sync < last_pass < last_sync
+  WITH r, rank, step, first_sync, last_pass
+  WHERE NOT EXISTS {
+    MATCH (a:Annotation {run_id: r.id, rank: rank, step: step})
+    WHERE a.name STARTS WITH 'Optimizer.step#' AND first_sync < a.start_ns < last_pass
+  }
+  WITH r, collect({rank: rank, from: first_sync, to: last_pass}) AS early
+  MATCH (:Collective {run_id: r.id, name: 'all_reduce'})<-[:PART_OF]-(n)
+  WITH n, early, n.start_ns - coalesce(n.launch_delay_ns, 0) AS issued
+  WHERE any(e IN early WHERE e.rank = n.rank AND e.from <= issued < e.to)
+  RETURN n, 'gradients are reduced before the last micro-batch' AS detail
+}
+MATCH (n)-[p:PART_OF]->(c) WHERE n.step = coalesce($step, n.step)
+WITH r, n, c, detail, p.transfer_ns AS cost
+RETURN r.name AS run, n.rank AS rank, c.name AS name, n.scope AS scope, count(*) AS count,
+       CASE WHEN count(cost) > 0 THEN sum(cost) END AS cost_ns,
+       CASE WHEN count(cost) > 0 THEN sum(CASE WHEN n.critical_ns < cost THEN n.critical_ns ELSE cost END) END AS critical_ns,
+       min(n.source) AS source, detail, collect(n.id) AS ids

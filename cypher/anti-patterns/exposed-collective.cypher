@@ -1,0 +1,32 @@
+// Communication that no compute hides.
+// Waiting for a late rank is left to straggler. Where a step's other collectives are mostly hidden, its last one is left
+//   alone: no work remains to cover the last bucket of gradients. Sends and receives are a pipeline's design.
+// needs: timeline, collectives
+// param min_share = 0.1: The least share of the steps that it takes. PyTorch's TensorBoard plugin uses the same
+// column cost_ns: The transfer time in which the rank computed nothing
+// advice: Start the collective earlier and wait for it later (async_op=True, prefetching, smaller buckets), or send
+//   less: compress gradients, or keep the group inside one host.
+MATCH (r:Run) WHERE r.name IN $runs
+MATCH (c:Collective {run_id: r.id})<-[p:PART_OF]-(n)
+WHERE n.step = coalesce($step, n.step) AND p.transfer_ns IS NOT NULL
+  AND NOT coalesce(c.name, '') IN ['barrier', 'send', 'recv', 'send_recv']
+WITH r, c, p, n ORDER BY n.start_ns
+WITH r, n.rank AS rank, n.step AS step,
+     collect({n: n, name: coalesce(c.name, n.name), transfer: p.transfer_ns, hidden: p.hidden_ns, ranks: c.ranks}) AS all
+WITH r, rank, all, reduce(ns = 0, m IN all[..-1] | ns + 2 * m.hidden - m.n.dur_ns) > 0 AS overlapping
+UNWIND CASE WHEN overlapping THEN all[..-1] ELSE all END AS m
+WITH r, rank, m, m.n AS n, CASE WHEN m.n.dur_ns - m.hidden < m.transfer THEN m.n.dur_ns - m.hidden
+                                ELSE m.transfer END AS cost
+WHERE cost > 0
+WITH r, rank, m.name AS name, n.scope AS scope, count(*) AS count, sum(cost) AS cost, collect(n.id) AS ids,
+     sum(CASE WHEN n.critical_ns < cost THEN n.critical_ns ELSE cost END) AS critical, min(m.ranks) AS ranks
+WITH r, rank, {name: name, scope: scope, count: count, cost: cost, critical: critical, source: null, ids: ids,
+               detail: CASE WHEN ranks = 1 THEN 'may include waiting for ranks that were not recorded' END} AS place
+WITH r, rank, collect(place) AS places, sum(place.critical) AS lost
+CALL (r, rank) {
+  MATCH (r)-[:HAS_RANK]->(:Rank {rank: rank})-[:HAS_STEP]->(s:Step) WHERE s.step = coalesce($step, s.step)
+  RETURN sum(s.dur_ns) AS total
+}
+UNWIND CASE WHEN lost > $min_share * total THEN places END AS p
+RETURN r.name AS run, rank, p.name AS name, p.scope AS scope, p.count AS count, p.cost AS cost_ns,
+       p.critical AS critical_ns, p.source AS source, p.detail AS detail, p.ids AS ids

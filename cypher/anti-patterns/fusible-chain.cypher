@@ -1,0 +1,38 @@
+// Pointwise ops hand large intermediates to each other through memory, where one kernel could do it all.
+// Only the forward pass is searched; the optimizer's chains are left to per-tensor-optimizer.
+// needs: execution trace
+// param min_ops = 3: The shortest chain. Fusing two ops rarely repays the effort
+// param min_bytes = 65536: The smallest intermediate. Below it, the time is dispatch and not memory traffic
+// column cost_ns: The chain's ops and their kernels, less the longest, which a fused kernel would about equal
+// advice: Wrap the function in torch.compile, or use a fused op such as F.silu, F.gelu, addcmul or lerp.
+MATCH (r:Run) WHERE r.name IN $runs
+WITH r, 'aten::(add|r?sub|mul|div|true_divide|neg|abs|pow|square|r?sqrt|reciprocal|exp|expm1|log|log1p|sin|cos|tanh|erf'
+        + '|sigmoid|relu|leaky_relu|gelu|silu|softplus|clamp|clamp_min|clamp_max|maximum|minimum|where|masked_fill'
+        + '|addcmul|addcdiv|lerp)_?' AS pointwise
+MATCH (a:Operator {run_id: r.id})
+WHERE a.backward IS NULL AND a.step = coalesce($step, a.step) AND a.name =~ pointwise
+MATCH (a)-[:WRITES {arg: 0}]->(t) WHERE t.bytes >= $min_bytes AND t.escaped IS NULL
+  AND NOT coalesce(a.scope, '') =~ '(?s).*(enumerate[(]Data.*|Torch-Compiled.*|Optimizer[.][^/]*)'
+WITH r, a, t, pointwise, [(a)-[:FEEDS]->(b) WHERE b.backward IS NULL | b] AS readers WHERE size(readers) = 1
+WITH r, a, t, pointwise, readers[0] AS b
+WHERE b.name =~ pointwise AND b.step = a.step AND coalesce(b.scope, '') = coalesce(a.scope, '')
+  AND EXISTS { (b)-[:WRITES]->(u) WHERE u.shape = t.shape }
+// Each `a` now has one link, to `b`. A chain ends in an op that links no further.
+UNWIND [[a, 1], [b, 0]] AS end
+WITH r, pointwise, end[0] AS o, max(end[1]) AS links WHERE links = 0
+MATCH (o)-[:WRITES {arg: 0}]->(result)
+CALL (o, result, pointwise) {
+  MATCH (o) (()<-[:FEEDS]-(a)
+             WHERE a.name =~ pointwise AND a.step = o.step AND coalesce(a.scope, '') = coalesce(o.scope, '')
+               AND COUNT { (a)-[:FEEDS]->(b) WHERE b.backward IS NULL } = 1
+               AND EXISTS { (a)-[:WRITES]->(t) WHERE t.shape = result.shape AND t.escaped IS NULL }){0,200} (x)
+  WITH x, x.dur_ns + coalesce(x.device_ns, 0) AS ns ORDER BY x.id
+  RETURN collect(x) AS chain, sum(ns) - max(ns) AS cost, sum(x.total_critical_ns) - max(x.total_critical_ns) AS critical
+}
+WITH * WHERE size(chain) >= $min_ops
+WITH *, CASE WHEN critical > cost THEN cost ELSE critical END AS exposed
+RETURN r.name AS run, o.rank AS rank, o.name AS name, o.scope AS scope, count(*) AS count,
+       CASE WHEN count(cost) > 0 THEN sum(cost) END AS cost_ns,
+       CASE WHEN count(exposed) > 0 THEN sum(exposed) END AS critical_ns, min(o.source) AS source,
+       min(reduce(text = substring(chain[0].name, 6), x IN chain[1..6] | text + ', ' + substring(x.name, 6))) AS detail,
+       reduce(ids = [], some IN collect([x IN chain | x.id])[..20] | ids + some) AS ids

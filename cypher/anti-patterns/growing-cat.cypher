@@ -1,0 +1,28 @@
+// A tensor grows by repeated concatenation, which copies all of it each time. A key-value cache often does.
+// Left alone: dense skip connections, where a layer reads each stage, and integer tensors such as token ids.
+// needs: execution trace
+// param min_links = 4: The fewest times that a result is extended again. With fewer, little is copied twice
+// column cost_ns: All the concatenations but the last, with their kernels
+// advice: Collect the pieces in a list and concatenate once, or write them into a tensor of the final size.
+MATCH (r:Run) WHERE r.name IN $runs
+WITH r, ['aten::cat', 'aten::concat', 'aten::concatenate', 'aten::vstack', 'aten::hstack'] AS cats
+MATCH (first:Operator {run_id: r.id}) WHERE first.name IN cats AND first.backward IS NULL
+// To extend a result is to keep it as more than half of the next one, so each op extends at most one other.
+WITH r, cats, first WHERE NOT EXISTS {
+  (u)<-[:WRITES]-(first)-[:READS]->(t)<-[:WRITES]-(a) WHERE a.name IN cats AND t.bytes < u.bytes < 2 * t.bytes
+}
+MATCH (first) ((a)-[:FEEDS]->(b) WHERE b.name IN cats AND b.backward IS NULL AND EXISTS {
+  (a)-[:WRITES]->(t)<-[:READS]-(b)-[:WRITES]->(u) WHERE t.bytes < u.bytes < 2 * t.bytes AND t.dtype CONTAINS 'float'
+})* (x)
+WITH r, first, x ORDER BY x.et_id
+WITH r, first, collect(DISTINCT x) AS chain
+WHERE size(chain) > $min_links AND NOT any(x IN chain[..-1] WHERE EXISTS {
+  (x)-[:FEEDS]->(layer) WHERE layer.name =~ 'aten::(conv.*|.*_norm|linear|relu)'
+})
+UNWIND [x IN chain[..-1] WHERE x.step = coalesce($step, x.step)] AS o
+WITH r, o, size(chain) AS length, o.dur_ns + coalesce(o.device_ns, 0) AS cost, o.total_critical_ns AS critical
+WITH *, CASE WHEN critical > cost THEN cost ELSE critical END AS exposed
+RETURN r.name AS run, o.rank AS rank, o.name AS name, o.scope AS scope, count(*) AS count,
+       CASE WHEN count(cost) > 0 THEN sum(cost) END AS cost_ns,
+       CASE WHEN count(exposed) > 0 THEN sum(exposed) END AS critical_ns, min(o.source) AS source,
+       toString(max(length)) + ' in a row' AS detail, collect(o.id) AS ids

@@ -1,0 +1,26 @@
+// Data is copied to the host, perhaps worked on there, and copied back to the device.
+// Offloading is left alone: what comes back during backward, or passes through an optimizer. A hop through NumPy breaks
+//   the trail and is missed.
+// needs: execution trace
+// column cost_ns: Both copies, and the device's idle time during them and the host ops between
+// advice: Do that work on the device; most ops have a device version.
+MATCH (r:Run) WHERE r.name IN $runs
+WITH r, ['aten::to', 'aten::_to_copy', 'aten::copy_'] AS copies
+MATCH (o:Operator {run_id: r.id}) WHERE o.name IN copies AND o.step = coalesce($step, o.step) AND o.backward IS NULL
+  AND EXISTS { (t)<-[:READS]-(o)-[:WRITES]->({device: 'cpu'}) WHERE t.device <> 'cpu' }
+CALL (o, copies) {
+  MATCH ANY SHORTEST (o) ((a)-[:FEEDS]->(b)
+                          WHERE b.step = o.step AND b.backward IS NULL
+                            AND NOT coalesce(b.scope, '') =~ '(?s)(.*/)?Optimizer[.][^/]*'
+                            AND EXISTS { (a)-[:WRITES]->({device: 'cpu'}) }){1,12} (up)
+  WHERE up.name IN copies AND EXISTS { (up)-[:WRITES]->(t) WHERE t.device <> 'cpu' }
+  RETURN [o] + b AS trip ORDER BY size(trip), up.id LIMIT 1
+}
+WITH *, reduce(ns = 0, x IN trip | ns + coalesce(x.device_idle_ns, x.dur_ns) + coalesce(x.device_ns, 0)) AS cost,
+     reduce(ns = 0, x IN trip | ns + x.total_critical_ns) AS critical
+WITH *, CASE WHEN critical > cost THEN cost ELSE critical END AS exposed
+RETURN r.name AS run, o.rank AS rank, o.name AS name, o.scope AS scope, count(*) AS count,
+       CASE WHEN count(cost) > 0 THEN sum(cost) END AS cost_ns,
+       CASE WHEN count(exposed) > 0 THEN sum(exposed) END AS critical_ns, min(o.source) AS source,
+       min('through ' + CASE WHEN size(trip) > 2 THEN trip[1].name ELSE 'no op at all' END) AS detail,
+       reduce(ids = [], some IN collect([x IN trip | x.id])[..20] | ids + some) AS ids

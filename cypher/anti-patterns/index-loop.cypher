@@ -1,0 +1,52 @@
+// A Python loop works through a tensor row by row, and no iteration needs the one before.
+// A running sum does not count as such a need. Loops in a data loader are left to input-stall.
+// needs: execution trace
+// param min_rows = 10: The fewest iterations, as in PyTorch's own pattern matcher
+// param max_elements = 65536: The largest row. Beyond it the work outweighs the dispatch, and looping saves memory
+// param max_events = 200: The most host events per iteration. More is a loop over micro-batches or layers
+// column cost_ns: The median iteration, times all iterations but one
+// advice: Work on the whole tensor at once: slices, broadcasting, index_put_, bmm or torch.vmap.
+MATCH (r:Run) WHERE r.name IN $runs
+MATCH (t:Total {run_id: r.id, name: 'aten::select'})
+WHERE t.step = coalesce($step, t.step) AND t.backward IS NULL AND t.count >= $min_rows
+  AND NOT coalesce(t.scope, '') =~ '(?s).*(enumerate[(]Data.*|Optimizer[.][^/]*)'
+WITH r, collect(DISTINCT coalesce(t.scope, '')) AS scopes
+MATCH (o:Operator {run_id: r.id})
+WHERE coalesce(o.scope, '') IN scopes AND o.step = coalesce($step, o.step) AND o.backward IS NULL
+MATCH (o)-[use:READS|WRITES]->(t) WHERE use.shape IS NOT NULL OR use.in_place
+WITH r, o, use, t, coalesce(use.shape, t.shape) AS shape ORDER BY o.id
+WITH r, o.rank AS rank, o.step AS step, o.scope AS scope, o.name AS name, use.arg AS arg, t.buffer AS buffer, shape,
+     collect(DISTINCT o) AS ops, count(DISTINCT coalesce(use.offset, t.offset, 0)) AS rows
+WHERE rows >= $min_rows AND size(ops) >= $min_rows AND reduce(n = 1, size IN shape | n * size) <= $max_elements
+CALL (ops) {
+  UNWIND range(1, size(ops) - 1) AS i
+  RETURN percentileDisc(ops[i].id - ops[i - 1].id, 0.5) AS events,
+         percentileDisc(ops[i].start_ns - ops[i - 1].start_ns, 0.5) AS period,
+         sum(ops[i].total_critical_ns) / (sum(ops[i].dur_ns) + 1e-9) AS on_path
+}
+WITH *, ops[size(ops) / 2] AS middle, ops[size(ops) / 2 - 2].id AS earlier, ops[size(ops) / 2 + 2].id AS later,
+     ops[0].id AS first, ops[-1].id AS last, ['aten::add', 'aten::add_'] AS sums
+WHERE events <= $max_events
+// In a recurrence, data flows across two whole iterations, to or from the op in the middle.
+WITH *, EXISTS {
+  MATCH ANY (middle) ((a)-[:FEEDS]->(b) WHERE a.id < later AND b.id <= last AND NOT (a.name IN sums AND b.name IN sums))+
+            (z WHERE z.id >= later)
+} OR EXISTS {
+  MATCH ANY (middle) ((b)<-[:FEEDS]-(a) WHERE b.id > earlier AND a.id >= first AND NOT (a.name IN sums AND b.name IN sums))+
+            (z WHERE z.id <= earlier)
+} AS recurrent
+// A loop that indexes several tensors is one finding.
+WITH r, rank, step, collect({ops: ops, first: first, last: last, period: period, on_path: on_path,
+                             recurrent: recurrent}) AS loops
+UNWIND range(0, size(loops) - 1) AS i
+WITH r, loops[i] AS loop, i, loops
+WHERE none(j IN range(0, size(loops) - 1)
+           WHERE loops[j].first <= loop.last AND loop.first <= loops[j].last AND (j < i OR loops[j].recurrent))
+WITH r, loop, loop.ops[0] AS o, loop.period * (size(loop.ops) - 1) AS cost
+WITH *, toInteger(round(cost * loop.on_path)) AS critical
+WITH *, CASE WHEN critical > cost THEN cost ELSE critical END AS exposed
+RETURN r.name AS run, o.rank AS rank, o.name AS name, o.scope AS scope, count(*) AS count,
+       CASE WHEN count(cost) > 0 THEN sum(cost) END AS cost_ns,
+       CASE WHEN count(exposed) > 0 THEN sum(exposed) END AS critical_ns, min(o.source) AS source,
+       toString(max(size(loop.ops))) + ' iterations' AS detail,
+       reduce(ids = [], some IN collect([x IN loop.ops[..10] | x.id])[..20] | ids + some) AS ids

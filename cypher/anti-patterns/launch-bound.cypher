@@ -1,0 +1,27 @@
+// The host cannot launch kernels as fast as the device finishes them.
+// Idle time is left out where it goes to the data loader, the optimizer or a sync, which have rules of their own.
+// needs: kernels
+// param max_gap_ns = 1000000: Longer gaps are more than dispatch, and are left to device-starved
+// param min_gaps = 10: The fewest gaps that make a pattern
+// param min_share = 0.15: The least share of the steps that the gaps take. TraceLens warns above 15% idle
+// column cost_ns: The short gaps in which the device waited for the next launch
+// advice: Launch fewer, larger kernels: CUDA graphs, torch.compile (mode="reduce-overhead") or a larger batch.
+MATCH (r:Run) WHERE r.name IN $runs
+MATCH (g:Gap {run_id: r.id})
+WHERE g.step = coalesce($step, g.step) AND g.dur_ns < $max_gap_ns AND g.cause IN ['host', 'untraced', 'launch']
+MATCH (before)<-[:FOLLOWS]-(g)-[:CAUSED_BY]->(n)
+WHERE NOT coalesce(n.inner_scope, n.scope, '') =~ '(?s)(.*/)?Optimizer[.][^/]*'
+  AND NOT EXISTS { (before)<-[w:WAITS_FOR]-(:Runtime) WHERE w.kind IN ['sync', 'copy'] AND w.wait_ns > 0 }
+WITH r, g.rank AS rank, g.device AS device, count(*) AS count, sum(g.dur_ns) AS cost_ns,
+     sum(g.critical_ns) AS critical_ns, collect(before.id) AS ids, percentileDisc(before.dur_ns, 0.5) AS kernel_ns,
+     percentileDisc(g.dur_ns, 0.5) AS gap_ns
+CALL (r, rank) {
+  MATCH (r)-[:HAS_RANK]->(:Rank {rank: rank})-[:HAS_STEP]->(s:Step) WHERE s.step = coalesce($step, s.step)
+  RETURN sum(s.dur_ns) AS total
+}
+WITH * WHERE count >= $min_gaps AND critical_ns > $min_share * total
+RETURN r.name AS run, rank, '[between kernels]' AS name, null AS scope, count, cost_ns, critical_ns, null AS source,
+       'typically a kernel of ' + toString(toInteger(round(kernel_ns / 1000.0))) + ' µs, then '
+         + toString(toInteger(round(gap_ns / 1000.0))) + ' µs idle'
+         + CASE WHEN 'stacks' IN r.has OR 'execution trace' IN r.has
+                THEN '; recording stacks or an execution trace slows the host too' ELSE '' END AS detail, ids

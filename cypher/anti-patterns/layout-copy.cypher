@@ -1,0 +1,29 @@
+// A tensor is copied into another layout and then copied again, with nothing between that needs the first.
+// A single copy is left alone, since the next op may need it. cuDNN's own conversions are left to conv-layout.
+// needs: execution trace
+// column cost_ns: The copies, with their kernels
+// advice: Drop the first .contiguous() or both: views and pointwise ops work on any layout.
+MATCH (r:Run) WHERE r.name IN $runs
+WITH r, ['aten::contiguous', 'aten::clone', 'aten::reshape', 'aten::flatten'] AS copies,
+     'aten::(add|sub|mul|div|neg|exp|tanh|sigmoid|relu|gelu|silu)_?' AS pointwise
+MATCH (o:Operator {run_id: r.id}) WHERE o.name IN copies AND o.step = coalesce($step, o.step) AND o.backward IS NULL
+MATCH (o) ((a)-[:FEEDS]->(b) WHERE b.name =~ pointwise){0,3} (last)-[:FEEDS]->(again)
+WHERE again.name IN copies AND again.backward IS NULL
+  AND all(x IN a + [last] WHERE COUNT { (x)-[:FEEDS]->(y) WHERE y.backward IS NULL } = 1)
+  // Each copy takes a whole tensor whose axes are out of order, and leaves other strides than it found.
+  AND all(copy IN [o, again] WHERE EXISTS {
+    MATCH (t)<-[x:READS]-(copy)-[:WRITES {arg: 0}]->(u)
+    WITH t, u, coalesce(x.strides, t.strides, []) AS strides, coalesce(x.shape, t.shape) AS shape
+    WITH t, u, strides, [i IN range(0, size(strides) - 1) WHERE shape[i] > 1 | strides[i]] AS steps
+    WHERE t.bytes = u.bytes AND strides <> coalesce(u.strides, [])
+      AND (u.strides IS NOT NULL OR any(i IN range(1, size(steps) - 1) WHERE steps[i - 1] < steps[i]))
+    RETURN 1
+  })
+UNWIND [o, again] AS copy
+WITH DISTINCT r, copy AS o
+WITH r, o, o.dur_ns + coalesce(o.device_ns, 0) AS cost, o.total_critical_ns AS critical
+WITH *, CASE WHEN critical > cost THEN cost ELSE critical END AS exposed
+RETURN r.name AS run, o.rank AS rank, o.name AS name, o.scope AS scope, count(*) AS count,
+       CASE WHEN count(cost) > 0 THEN sum(cost) END AS cost_ns,
+       CASE WHEN count(exposed) > 0 THEN sum(exposed) END AS critical_ns, min(o.source) AS source,
+       'on ' + min(o.shapes) AS detail, collect(o.id) AS ids

@@ -1,0 +1,36 @@
+// The optimizer runs a chain of small ops for each parameter.
+// Optimizers that multiply matrices or search along a line are left alone, since they have no fused form.
+// param min_parameters = 10: The fewest parameters. With fewer there is little dispatch to save
+// column cost_ns: Host time from the update's first op to its last, less one parameter's share
+// advice: Pass fused=True to the optimizer. On a GPU foreach=True helps too; on a CPU it still loops.
+MATCH (r:Run) WHERE r.name IN $runs
+MATCH (o:Annotation {run_id: r.id}) WHERE o.name STARTS WITH 'Optimizer.step#' AND o.step = coalesce($step, o.step)
+CALL (o) {
+  MATCH (o) (()-[:CALLS]->(between:!Operator WHERE NOT between.name STARTS WITH 'Optimizer.step#'))*
+        ()-[:CALLS]->(x:Operator)
+  WITH x WHERE x.backward IS NULL ORDER BY x.id
+  // With a closure the model runs in here too, until backward begins by making a gradient of ones.
+  WITH collect(x) AS inside, max(CASE WHEN x.name = 'aten::ones_like' THEN x.id ELSE -1 END) AS closure
+  RETURN [x IN inside WHERE x.id > closure] AS update
+}
+WITH r, o, update
+WHERE none(x IN update WHERE x.name =~ 'aten::(_foreach_(add|sub|lerp).*|_fused_.*|mm|bmm|addmm|matmul|dot)')
+CALL (update) {
+  UNWIND update AS x
+  WITH x.name AS name, count(*) AS calls
+  WHERE calls > 1 AND name IN ['aten::add_', 'aten::sub_', 'aten::mul_', 'aten::lerp_', 'aten::addcmul_', 'aten::addcdiv_']
+  RETURN min(calls) AS parameters
+}
+WITH * WHERE parameters >= $min_parameters
+CALL (update) {
+  UNWIND update AS x
+  WITH x, CASE WHEN x.device_idle_ns < x.total_critical_ns THEN x.device_idle_ns ELSE x.total_critical_ns END AS held
+  RETURN max(x.start_ns + x.dur_ns) - min(x.start_ns) AS span, sum(held) / (sum(x.dur_ns) + 1e-9) AS on_path
+}
+WITH *, span - span / parameters AS cost
+WITH *, toInteger(round(cost * on_path)) AS critical
+WITH *, CASE WHEN critical > cost THEN cost ELSE critical END AS exposed
+RETURN r.name AS run, o.rank AS rank, o.name AS name, o.scope AS scope, count(*) AS count,
+       CASE WHEN count(cost) > 0 THEN sum(cost) END AS cost_ns,
+       CASE WHEN count(exposed) > 0 THEN sum(exposed) END AS critical_ns, min(o.source) AS source,
+       toString(max(size(update))) + ' ops for about ' + toString(max(parameters)) + ' parameters' AS detail, collect(o.id) AS ids

@@ -1,0 +1,16 @@
+// torch.compile compiles again after the first step.
+// column cost_ns: Time spent compiling
+// advice: Run with TORCH_LOGS=recompiles to see which guard fails. Mark varying sizes as dynamic or pad them to a few
+//   buckets, and pass changing numbers as tensors.
+MATCH (r:Run) WHERE r.name IN $runs
+MATCH (r)-[:HAS_RANK]->(k:Rank)-[:HAS_STEP]->(s:Step)
+WITH r, k.rank AS rank, min(s.step) AS first
+WITH r, collect([rank, first]) AS warm_up, '(_compile.*|entire_frame_compile.*)' AS compiling
+MATCH (o:Annotation {run_id: r.id})
+WHERE o.name =~ compiling AND o.step = coalesce($step, o.step) AND NOT [o.rank, o.step] IN warm_up
+  AND NOT EXISTS { (o)<-[:CALLS*]-(outer:Annotation) WHERE outer.name =~ compiling }
+WITH r, o, CASE WHEN o.total_critical_ns > o.dur_ns THEN o.dur_ns ELSE o.total_critical_ns END AS critical
+RETURN r.name AS run, o.rank AS rank, o.name AS name, o.scope AS scope, count(*) AS count,
+       CASE WHEN count(o.dur_ns) > 0 THEN sum(o.dur_ns) END AS cost_ns,
+       CASE WHEN count(critical) > 0 THEN sum(critical) END AS critical_ns, min(o.source) AS source,
+       'first in step ' + toString(min(o.step)) AS detail, collect(o.id) AS ids

@@ -1,0 +1,18 @@
+// Gradients are filled with zeros, where they could be dropped.
+// Runs that replay CUDA graphs are left alone, since their gradients must keep their addresses.
+// column cost_ns: The fills and, with an execution trace, the additions to those zeros
+// advice: Call zero_grad(set_to_none=True), which is the default from PyTorch 2.0 on.
+MATCH (r:Run) WHERE r.name IN $runs
+  AND NOT EXISTS { MATCH (t:Total {run_id: r.id}) WHERE t.name ENDS WITH 'GraphLaunch' }
+MATCH (a:Annotation {run_id: r.id}) WHERE a.name STARTS WITH 'Optimizer.zero_grad#' AND a.step = coalesce($step, a.step)
+MATCH (a) (()-[:CALLS]->(:!Operator))* ()-[:CALLS]->(o:Operator) WHERE o.name IN ['aten::zero_', 'aten::_foreach_zero_']
+WITH DISTINCT r, o
+WITH r, o, [o] + [(o)-[:FEEDS]->(add {name: 'aten::add_', backward: true}) WHERE add.step = coalesce($step, add.step)
+                  | add] AS spent
+WITH *, reduce(ns = 0, x IN spent | ns + x.dur_ns + coalesce(x.device_ns, 0)) AS cost,
+     reduce(ns = 0, x IN spent | ns + x.total_critical_ns) AS critical
+WITH *, CASE WHEN critical > cost THEN cost ELSE critical END AS exposed
+RETURN r.name AS run, o.rank AS rank, o.name AS name, o.scope AS scope, count(*) AS count,
+       CASE WHEN count(cost) > 0 THEN sum(cost) END AS cost_ns,
+       CASE WHEN count(exposed) > 0 THEN sum(exposed) END AS critical_ns, min(o.source) AS source,
+       null AS detail, collect(o.id) AS ids

@@ -1,0 +1,69 @@
+// The operators that produced the inputs of an op or kernel, and theirs in turn.
+// A kernel or a nested op stands for its outermost operator. With neither id nor name, the search starts from the
+//   operator with the most time on the critical path. Each operator appears once, at its least depth.
+// needs: execution trace
+// param id = null: The id of the op or kernel to start from
+// param name = "": Start from every op or kernel with this name; failing that, with a name that contains it. `*` and
+//   `?` make it a glob
+// param depth = 3: The most data dependencies to follow
+// column run: The run's name
+// column rank: The rank
+// column depth: Data dependencies between it and the start; 0 for the start itself
+// column id: The operator's id
+// column name: Its name
+// column scope: Its enclosing annotations and modules
+// column step: Its step
+// column feeds: The id of the operator, one level nearer the start, that reads its result
+// column shape: The shape of the tensor that passes between the two, as it is read; of several, the largest
+// column dtype: That tensor's element type
+// column bytes: The size of all tensors that pass between the two
+// column dur_ns: The operator's duration
+// column device_ns: The time of its kernels
+// table: run, rank, depth, id, name, feeds, shape, dtype, bytes
+MATCH (r:Run) WHERE r.name IN $runs
+CALL (r) {
+  WITH r WHERE $id IS NOT NULL OR $name <> ''
+  WITH r, CASE WHEN $name CONTAINS '*' OR $name CONTAINS '?'
+               THEN '\\Q' + replace(replace($name, '*', '\\E.*\\Q'), '?', '\\E.\\Q') + '\\E' END AS glob
+  CALL (r) { MATCH (n:Op {run_id: r.id}) RETURN n UNION ALL MATCH (n:Kernel {run_id: r.id}) RETURN n }
+  WITH n, glob
+  WHERE CASE WHEN $id IS NOT NULL THEN n.id = $id WHEN glob IS NULL THEN n.name CONTAINS $name ELSE n.name =~ glob END
+    AND ($rank IS NULL OR n.rank = $rank) AND ($step IS NULL OR n.step = $step)
+  MATCH (n)<-[:LAUNCHES|CALLS*0..]-(o:Operator)
+  WITH n.name = $name AS exact, collect(DISTINCT o) AS starts
+  RETURN starts ORDER BY exact DESC LIMIT 1
+UNION ALL
+  MATCH (o:Operator {run_id: r.id})
+  WHERE $id IS NULL AND coalesce($name, '') = '' AND ($rank IS NULL OR o.rank = $rank) AND ($step IS NULL OR o.step = $step)
+    AND COUNT { (o)-[:FEEDS]-() } > 0
+  RETURN [o] AS starts ORDER BY coalesce(o.total_critical_ns, 0) DESC, o.id DESC LIMIT 1
+}
+// Breadth first, a level at a time: residual connections make far too many paths to list.
+WITH r, reduce(walk = {seen: starts, levels: [starts]}, level IN range(1, toInteger($depth)) |
+  CASE WHEN size(walk.levels[-1]) = 0 THEN walk ELSE head([next IN [COLLECT {
+    UNWIND walk.levels[-1] AS via
+    MATCH (via)<-[:FEEDS]-(o)
+    WITH DISTINCT o WHERE NOT o IN walk.seen
+    RETURN o
+  }] | {seen: walk.seen + next, levels: walk.levels + [next]}]) END).levels AS levels
+UNWIND range(0, size(levels) - 1) AS depth
+CALL (levels, depth) {
+  UNWIND levels[depth] AS o
+  WITH o WHERE depth = 0
+  RETURN o, null AS via
+UNION ALL
+  UNWIND CASE WHEN depth > 0 THEN levels[depth - 1] END AS via
+  MATCH (via)<-[:FEEDS]-(o) WHERE o IN levels[depth]
+  WITH o, via ORDER BY via.id
+  RETURN o, head(collect(via)) AS via
+}
+CALL (o, via) {
+  MATCH (o)-[:WRITES]->(t)<-[x:READS]-(via)
+  WITH t, head(collect(coalesce(x.shape, t.shape))) AS shape
+  WITH t, shape, t.bytes / reduce(n = 1, size IN t.shape | n * size) * reduce(n = 1, size IN shape | n * size) AS viewed
+  WITH t, shape, CASE WHEN viewed < t.bytes THEN viewed ELSE t.bytes END AS bytes ORDER BY bytes DESC, t.id
+  RETURN head(collect(shape)) AS shape, head(collect(t.dtype)) AS dtype, CASE WHEN count(t) > 0 THEN sum(bytes) END AS bytes
+}
+RETURN r.name AS run, o.rank AS rank, depth, o.id AS id, o.name AS name, coalesce(o.scope, '') AS scope, o.step AS step,
+       via.id AS feeds, shape, dtype, bytes, o.dur_ns AS dur_ns, o.device_ns AS device_ns
+ORDER BY run, depth, id
