@@ -19,6 +19,8 @@ from etgraph.model.traces import Comm
 _SYNCHRONISING = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "barrier")
 # How far the clocks of one host, and of its devices, may be seen to disagree.
 _CLOCK_NOISE_NS = 100_000
+# Ranks leave a collective within this long of each other.
+_END_SPREAD_NS = 1_000_000
 # How many collectives a recording may have missed at its start.
 _MOST_MISSED = 64
 
@@ -198,32 +200,57 @@ def clock_offsets(collectives: list[Collective], hosts: list[str | None]) -> lis
 def _offset(pairs: list[tuple[Member, Member]], *, different_hosts: bool) -> int:
     low = ints([ours.start - theirs.end for ours, theirs in pairs])
     high = ints([ours.end - theirs.start for ours, theirs in pairs])
-    impossible = np.count_nonzero((low > _CLOCK_NOISE_NS) | (high < -_CLOCK_NOISE_NS))
-    if not different_hosts and impossible <= len(pairs) // 10:
-        return 0
     estimate = median_low(ours.end - theirs.end for ours, theirs in pairs)
+
+    def impossible(offset: int) -> int:
+        return int(np.count_nonzero((low > offset + _CLOCK_NOISE_NS) | (high < offset - _CLOCK_NOISE_NS)))
+
+    if not different_hosts and impossible(0) - impossible(estimate) <= len(pairs) // 10:
+        return 0
     return int(np.clip(estimate, low.max(), high.min())) if low.max() <= high.min() else estimate
 
 
-def drop_impossible(collectives: list[Collective]) -> list[Collective]:
-    """With clocks aligned, undo each match by order in which a rank left long before another arrived."""
-    kept = []
+def confirm_by_time(collectives: list[Collective]) -> list[Collective]:
+    """With clocks aligned, mend what order got wrong because a trace lacks some collectives.
+
+    A match in which one rank left before another arrived is undone. Those left alone are joined if they end together.
+    """
+    kept: list[Collective] = []
+    alone: dict[object, list[Member]] = defaultdict(list)
     for collective in collectives:
         members = collective.members
-        if collective.method == "order" and collective.comparable and collective.synchronising:
-            apart = max(member.start for member in members) - min(member.end for member in members)
-            if apart > max(10 * _CLOCK_NOISE_NS, max(member.end - member.start for member in members) // 10):
-                kept += [Collective([member]) for member in members]
-                continue
-        kept.append(collective)
+        doubtful = collective.synchronising and collective.method != "sequence" and all(m.timed for m in members)
+        if not doubtful or (len(members) > 1 and (_overlap(members) or _end_together(members))):
+            kept.append(collective)
+        else:
+            for member in members:
+                alone[member.comm.name, member.comm.group, member.comm.group_ranks, member.comm.seq].append(member)
+    for members in alone.values():
+        found: list[Collective] = []
+        for member in sorted(members, key=lambda member: member.end):
+            joined = [*found[-1].members, member] if found else []
+            distinct = len({m.lane for m in joined}) == len(joined) <= (member.comm.group_size or len(joined))
+            if joined and distinct and _overlap(joined) and _end_together(joined):
+                found[-1].members = joined
+            else:
+                found.append(Collective([member], "time"))
+        kept += found
     return kept
+
+
+def _overlap(members: list[Member]) -> bool:
+    return max(member.start for member in members) <= min(member.end for member in members)
+
+
+def _end_together(members: list[Member]) -> bool:
+    return max(member.end for member in members) - min(member.end for member in members) <= _END_SPREAD_NS
 
 
 def awaited(collective: Collective) -> list[Member | None]:
     """For each member: the last to arrive of those that it can have waited for, or None if that is itself."""
     if not collective.comparable:
         return [None] * len(collective.members)
-    grace = 10 * _CLOCK_NOISE_NS if collective.synchronising else 0
+    grace = _END_SPREAD_NS if collective.synchronising else 0
     arrivals = sorted(collective.members, key=lambda member: member.start)
     starts = [member.start for member in arrivals]
     last = [arrivals[bisect_right(starts, member.end + grace) - 1] for member in collective.members]

@@ -37,6 +37,12 @@ def node_of(member: Member, track: Track) -> int:
 def make_lanes(schedules: list[Schedule], collectives: list[Collective]) -> list[Lane]:
     lanes = [Lane(schedule) for schedule in schedules]
     for collective in collectives:
+        for member in collective.members if collective.comparable else ():
+            # A host op's points can differ a little from its recorded span, and paths go by points.
+            track = schedules[member.lane].track
+            member.start, member.end = (
+                int(track.time[track.point(node_of(member, track), end)]) for end in (False, True)
+            )
         for member, late in zip(collective.members, awaited(collective), strict=True):
             if late is not None:
                 own, other = (node_of(m, schedules[m.lane].track) for m in (member, late))

@@ -50,8 +50,8 @@ class Network:
         return result
 
 
-def in_order(recorded: Ints, edges: Edges) -> list[tuple[int, int, int]]:
-    """The edges, each after all edges into its source.
+def in_order(recorded: Ints, edges: Edges) -> tuple[list[tuple[int, int, int]], list[int]]:
+    """The edges, each after all edges into its source; and the nodes at which rings were opened.
 
     Skewed clocks can make inferred waits form a ring. It is opened at its earliest node, which loses the edges into it.
     """
@@ -62,7 +62,8 @@ def in_order(recorded: Ints, edges: Edges) -> list[tuple[int, int, int]]:
     pending = np.bincount(edges.target, minlength=count).tolist()
     ready = [node for node, inputs in enumerate(pending) if not inputs]
     stuck: list[tuple[int, int]] | None = None
-    ordered = []
+    ordered: list[tuple[int, int, int]] = []
+    opened: list[int] = []
     while True:
         while ready:
             node = ready.pop()
@@ -78,16 +79,20 @@ def in_order(recorded: Ints, edges: Edges) -> list[tuple[int, int, int]]:
         while stuck and not pending[stuck[0][1]]:
             heapq.heappop(stuck)
         if not stuck:
-            return ordered
-        ready.append(stuck[0][1])
-        pending[stuck[0][1]] = 0
+            return ordered, opened
+        opened.append(stuck[0][1])
+        ready.append(opened[-1])
+        pending[opened[-1]] = 0
 
 
 def earliest(recorded: Ints, edges: Edges) -> Ints:
-    """Each node as soon as its dependencies allow. One that has none stays where it was."""
+    """Each node as soon as its dependencies allow. One that has none, or lost some to a ring, comes no sooner."""
     times = [UNKNOWN] * len(recorded)
     fixed = recorded.tolist()
-    for source, target, lag in in_order(recorded, edges):
+    ordered, opened = in_order(recorded, edges)
+    for node in opened:
+        times[node] = fixed[node]
+    for source, target, lag in ordered:
         time = (fixed[source] if times[source] == UNKNOWN else times[source]) + lag
         if time > times[target]:
             times[target] = time
@@ -98,7 +103,7 @@ def earliest(recorded: Ints, edges: Edges) -> Ints:
 def latest(recorded: Ints, edges: Edges, deadlines: Ints) -> Ints:
     """Each node as late as it can be without any node missing its deadline."""
     times = deadlines.tolist()
-    for source, target, lag in reversed(in_order(recorded, edges)):
+    for source, target, lag in reversed(in_order(recorded, edges)[0]):
         if times[target] - lag < times[source]:
             times[source] = times[target] - lag
     return ints(times)

@@ -114,8 +114,8 @@ def _removed(wait: Wait, factors: Factors) -> bool:
     return wait.kind in (WaitKind.SYNC, WaitKind.COPY, WaitKind.QUEUE_FULL) and factors.ops[wait.waiter] == 0
 
 
-def _scaled_network(lane: Lane, members: list[int], factors: Factors) -> tuple[Network, dict[int, int]]:
-    """Also returns, for each collective, how long after the last arrival it ends."""
+def _scaled_network(lane: Lane, members: list[int], factors: Factors) -> tuple[Network, dict[int, tuple[int, int]]]:
+    """Also returns, for each collective, the point that waits for the last arrival, and how long after it comes."""
     schedule, track = lane.schedule, lane.schedule.track
     work = _scale(schedule.work, factors.points)
     durations = _scale(track.kernels.end - track.kernels.start, factors.kernels)
@@ -123,48 +123,63 @@ def _scaled_network(lane: Lane, members: list[int], factors: Factors) -> tuple[N
     for node in members:
         start, end = track.point(node, end=False), track.point(node, end=True)
         late, kernel = lane.late.get(node), node - len(track.ops)
-        after = int(track.time[end]) - (late.time if late else int(track.time[start]))
-        transfer[node] = round(after * (factors.kernels[kernel] if kernel >= 0 else factors.ops[node]))
+        if kernel < 0:
+            # Gloo may copy to and from a device around its wait, which is then only one stretch of the op.
+            stretch = (
+                schedule.work[start:end].argmax()
+                if late is None
+                else np.searchsorted(track.time[start + 1 : end], late.time)
+            )
+            end = start + int(stretch) + 1
+        after = int(track.time[end]) - (late.time if late else int(track.time[end - 1]))
+        lag = round(after * (factors.kernels[kernel] if kernel >= 0 else factors.points[end - 1]))
+        transfer[node] = (end, lag)
         pinned += [start, end]
         if kernel >= 0:
-            durations[kernel] = max(0, transfer[node])
+            durations[kernel] = max(0, lag)
         else:
-            work[start:end] = 0
-            work[end - 1] = max(0, transfer[node])
+            work[end - 1] = min(work[end - 1], max(0, lag))
     # The fixed costs of starting a kernel stay unless the kernel is removed; an overlap scales with what it overlaps.
-    source, target, lag = schedule.kernel_edges
+    source, target, lags = schedule.kernel_edges
     of_kernel = np.append(np.ones(track.host_points), np.repeat(factors.kernels, 2))
-    lag = _scale(lag, np.where(lag < 0, np.minimum(of_kernel[source], 1), of_kernel[target] != 0))
+    lags = _scale(lags, np.where(lags < 0, np.minimum(of_kernel[source], 1), of_kernel[target] != 0))
     waits = schedule.wait_edges
     pace = np.append(np.where(track.first, 1, np.roll(factors.points, 1)), np.repeat(factors.kernels != 0, 2))
     keep = np.array([not _removed(wait, factors) for wait in schedule.edge_waits], dtype=bool)
-    wait_lag = _scale(waits.lag, np.where(waits.lag < 0, 1, pace[waits.target]))
-    edges = join([Edges(source, target, lag), Edges(waits.source[keep], waits.target[keep], wait_lag[keep])])
+    # Waking a helper thread is the caller's time.
+    waking = np.array([wait.kind == WaitKind.HANDOVER for wait in schedule.edge_waits], dtype=bool)
+    waking[waking] = track.inner[waits.target[waking] - 1] == NONE
+    wait_pace = pace[waits.target]
+    wait_pace[waking] = factors.points[waits.source[waking]]
+    wait_lag = _scale(waits.lag, np.where(waits.lag < 0, 1, wait_pace))
+    edges = join([Edges(source, target, lags), Edges(waits.source[keep], waits.target[keep], wait_lag[keep])])
     return Network(track, work, durations, edges, ints(pinned)), transfer
 
 
 def _meeting_edges(
-    timing: Timing, networks: list[Network], first: list[int], transfers: list[dict[int, int]]
+    timing: Timing, networks: list[Network], first: list[int], transfers: list[dict[int, tuple[int, int]]]
 ) -> tuple[Edges, Ints]:
     """A chain of extra nodes per collective, one for each arrival in recorded order: "all up to here have come"."""
     edges: list[tuple[int, int, int]] = []
     arrivals: list[int] = []
 
-    def node(lane: int, member: int, *, end: bool) -> int:
-        return first[lane] + int(networks[lane].node[timing.schedules[lane].track.point(member, end)])
+    def node(lane: int, point: int) -> int:
+        return first[lane] + int(networks[lane].node[point])
 
     for collective in timing.collectives:
         members = sorted(collective.members, key=lambda member: member.start)
         starts, chain = [member.start for member in members], first[-1] + len(arrivals)
         arrivals += starts
         for index, member in enumerate(members):
-            own = job.node_of(member, timing.schedules[member.lane].track)
-            edges.append((node(member.lane, own, end=False), chain + index, 0))
+            track = timing.schedules[member.lane].track
+            own = job.node_of(member, track)
+            edges.append((node(member.lane, track.point(own, end=False)), chain + index, 0))
             if index:
                 edges.append((chain + index - 1, chain + index, 0))
             late = timing.lanes[member.lane].late.get(own)
             awaited = chain + bisect_right(starts, late.time if late else member.start) - 1
-            edges.append((awaited, node(member.lane, own, end=True), transfers[member.lane][own]))
+            point, lag = transfers[member.lane][own]
+            edges.append((awaited, node(member.lane, point), lag))
     return Edges(*(ints([edge[column] for edge in edges]) for column in range(3))), ints(arrivals)
 
 

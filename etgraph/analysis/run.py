@@ -66,7 +66,7 @@ def analyse(ranks: list[Rank], step_marker: re.Pattern[str] | None = None) -> Ru
     matched = collectives.match(members, [rank.number for rank in ranks])
     offsets = collectives.clock_offsets(matched, [rank.host_name for rank in ranks])
     origin = _move_clocks(ranks, members, offsets)
-    matched = collectives.drop_impossible(matched)
+    matched = collectives.confirm_by_time(matched)
     measured = [_schedule(rank, marking) for rank, marking in zip(ranks, markings, strict=True)]
     lanes = job.make_lanes([schedule for schedule, _ in measured], matched)
     run = RunAnalysis(origin, [], lanes, matched)

@@ -1,0 +1,121 @@
+from analysis.analysing import analysed, by_cause, predicted, waits
+from builder import Trace
+
+
+def collective(t, start, end, name="allreduce", stream=20, **args):
+    t.now = start - 5
+    args = {"Collective name": name, **{key.replace("_", " "): value for key, value in args.items()}}
+    t.kernel("ncclDevKernel", start, end - start, t.runtime("cudaLaunchKernel"), stream, **args)
+
+
+def matched(run):
+    return sorted(
+        [(member.lane, member.start // 1000) for member in collective.members]
+        for collective in run.collectives
+        if len(collective.members) > 1
+    )
+
+
+def test_a_collective_splits_into_waiting_and_transfer_and_the_job_path_crosses():
+    early, late = Trace(rank=0), Trace(rank=1)
+    with early.step(1):
+        collective(early, 1010, 1130)
+    with late.step(1):
+        late.loader(95)
+        collective(late, 1100, 1128)
+    run = analysed(early, late)
+    assert by_cause(run.ranks[0].paths) == {"untraced": 5, "launch": 5, "comm_wait": 90, "comm": 30}
+    assert by_cause(run.job_paths) == {"input": 95, "launch": 5, "comm": 30}
+    assert predicted(run, {"*DataLoader*": 0}) == [40_000]
+
+
+def test_groups_and_sequence_numbers_beat_order():
+    a, b = Trace(rank=0), Trace(rank=1)
+    for t, calls in ((a, [("x", 1), ("y", 1), ("x", 2)]), (b, [("y", 1), ("x", 2)])):
+        for index, (group, seq) in enumerate(calls, 3 - len(calls)):
+            collective(t, 1005 + 100 * index, 1050 + 100 * index, Process_Group_Name=group, Seq=seq)
+    run = analysed(a, b)
+    assert matched(run) == [[(0, 105), (1, 105)], [(0, 205), (1, 205)]]
+    assert run.warnings == ["1 of 3 collective(s) have no partner on another rank."]
+
+
+def test_a_recording_that_began_later_is_matched_from_the_right_collective():
+    a, b = Trace(rank=0), Trace(rank=1)
+    ends = [1100, 1900, 2200, 3500]
+    for end in ends:
+        collective(a, end - 50, end)
+    for end in ends[1:]:
+        collective(b, end - 20, end)
+    assert matched(analysed(a, b)) == [[(0, end - 1095), (1, end - 1065)] for end in ends[1:]]
+
+
+def test_sends_pair_with_receives_and_a_missing_rank_leaves_its_partner_unmatched():
+    a, b = Trace(rank=0, world_size=4), Trace(rank=1, world_size=4)
+    collective(a, 1005, 1300, "send", Dst_Rank=1)
+    collective(a, 1400, 1500, "send", Dst_Rank=3)
+    collective(b, 1200, 1300, "recv", Src_Rank=0)
+    run = analysed(a, b)
+    assert matched(run) == [[(0, 5), (1, 200)]]
+    assert by_cause(run.ranks[0].paths).get("comm_wait") is None
+    assert run.lanes[0].late.popitem()[1].time == 200_000
+
+
+def test_a_broadcasts_root_that_left_early_waited_for_nobody():
+    root, other = Trace(rank=0), Trace(rank=1)
+    for start in (1005, 9005):
+        collective(root, start, start + 20, "broadcast")
+        collective(other, start + 50, start + 60, "broadcast")
+    run = analysed(root, other)
+    assert len(matched(run)) == 2
+    assert [lane.late for lane in run.lanes] == [{}, {}]
+
+
+def test_clocks_of_different_hosts_are_aligned_by_the_ends_of_collectives():
+    documents = []
+    for rank, skew in enumerate((0, 30)):
+        t = Trace(rank=rank)
+        for start in (1005, 2005, 3005):
+            collective(t, start + skew + 100 * rank, start + skew + 200)
+        documents.append({**t.timeline(), "host_name": f"node{rank}"})
+    assert [analysis.clock_offset for analysis in analysed(*documents).ranks] == [0, -30_000]
+    documents[1]["host_name"] = "node0"
+    assert [analysis.clock_offset for analysis in analysed(*documents).ranks] == [0, 0]
+
+
+def test_the_job_path_is_unrecorded_where_a_ranks_recording_had_not_begun():
+    a, b = Trace(rank=0), Trace(rank=1, start=1300)
+    with a.step(1):
+        a.work(100)
+    with a.step(2):
+        a.work(100)
+    with b.step(2):
+        b.work(50)
+    run = analysed(a, b)
+    assert by_cause(run.job_paths, 1) == {"unrecorded": 200, "untraced": 50}
+    assert [window.partial for window in run.job_windows] == [True, False]
+
+
+def test_a_gloo_worker_is_started_by_its_call_and_waited_for():
+    t = Trace(rank=0)
+    with t.step(1):
+        t.call("c10d::allreduce_", us=10)
+        with t.thread(2), t.scope("gloo:all_reduce"):
+            t.work(500)
+        t.work(20)
+        t.call("aten::copy_", us=5)
+    (analysis,) = analysed(t).ranks
+    assert waits(analysis) == [
+        ("worker", "gloo:all_reduce", "c10d::allreduce_"),
+        ("worker", "aten::copy_", "gloo:all_reduce"),
+    ]
+    assert by_cause(analysis.paths) == {"launch": 10, "comm": 500, "untraced": 20, "host": 5}
+
+
+def test_order_that_time_refutes_gives_way_to_collectives_that_end_together():
+    a, b = Trace(rank=0), Trace(rank=1)
+    for t, ends in ((a, (10_000, 20_000, 40_000, 50_000, 60_000)), (b, (20_000, 30_000, 40_000, 50_000, 60_000))):
+        for end in ends:
+            collective(t, end - 500, end)
+    run = analysed(a, b)
+    assert [own[0][1] for own in matched(run)] == [10_005, 30_005, 40_005, 50_005]
+    assert run.warnings == ["2 of 6 collective(s) have no partner on another rank."]
