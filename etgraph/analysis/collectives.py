@@ -231,7 +231,7 @@ def confirm_by_time(collectives: list[Collective]) -> list[Collective]:
             joined = [*found[-1].members, member] if found else []
             distinct = len({m.lane for m in joined}) == len(joined) <= (member.comm.group_size or len(joined))
             if joined and distinct and _overlap(joined) and _end_together(joined):
-                found[-1].members = joined
+                found[-1].members = sorted(joined, key=lambda member: member.lane)
             else:
                 found.append(Collective([member], "time"))
         kept += found

@@ -292,7 +292,7 @@ COLLECTIVE = NodeType(
         "bytes": "The largest message of any rank",
         **_STEP,
         "ranks": "Ranks joined. 1 means that it is unmatched",
-        "matched_by": "`sequence` or `order`",
+        "matched_by": "`sequence`, `order`, or `time` where order failed",
         "start_ns": "When the first rank arrived",
         "last_rank": "The rank that arrived last",
         "late_ns": "How long after the first",

@@ -6,11 +6,12 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
+from formats.loading import ranks_in
+
 from etgraph.analysis.replay import Recording, Timing
 from etgraph.analysis.run import analyse
 from etgraph.analysis.what_if import predict
 from etgraph.model.kinds import Cause
-from formats.loading import ranks_in
 
 
 def analysed(*traces, marker=None):

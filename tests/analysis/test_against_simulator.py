@@ -1,9 +1,8 @@
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
-
 from analysis import simulator
 from analysis.analysing import analysed, assert_tiles, by_cause, predicted
+from hypothesis import given
+from hypothesis import strategies as st
 
 seeds = st.integers(0, 10**9)
 

@@ -1,9 +1,9 @@
 import pytest
+from analysis.analysing import analysed, assert_tiles, by_cause, path, predicted, waits
+from builder import Trace
 from hypothesis import given
 from hypothesis import strategies as st
 
-from analysis.analysing import analysed, assert_tiles, by_cause, path, predicted, waits
-from builder import Trace
 from etgraph.errors import UsageError
 from etgraph.graph.build import build_graph
 
