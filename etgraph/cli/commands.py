@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import etgraph
-from etgraph.cli import asking, comparing, db, storing
+from etgraph.cli import asking, capturing, comparing, db, storing, viewing
 
 app = typer.Typer(
     help="Load PyTorch traces into Neo4j, and ask where the time goes. New here? Try `etgraph demo`.",
@@ -35,6 +35,7 @@ def _options(
 
 
 for command in (
+    capturing.capture,
     storing.ingest,
     storing.validate,
     storing.runs,
@@ -44,6 +45,9 @@ for command in (
     comparing.diff,
     comparing.check,
     asking.what_if,
+    viewing.report,
+    viewing.export,
+    viewing.browser,
 ):
     app.command()(command)
 app.add_typer(db.app, name="db")

@@ -1,0 +1,108 @@
+"""The part of `etgraph capture` that runs inside the script's processes. A fault here must not stop the script."""
+
+from __future__ import annotations
+
+import atexit
+import json
+import os
+import sys
+import threading
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from multiprocessing.util import Finalize
+
+import torch
+
+from etgraph.errors import UsageError
+from etgraph.recording import session
+from etgraph.recording.folder import RankTaken
+from etgraph.recording.optimizers import Iterations, watch_steps
+from etgraph.recording.settings import Settings
+
+
+def attach(request: str, *, leading: bool) -> None:
+    """Called once torch is imported. A process that is not `leading` may never train, like a loader's worker."""
+    fields = json.loads(request)
+    watcher = _Watcher(Settings(**fields["settings"]), fields["label"])
+    watch_steps(watcher.stepped)
+    atexit.register(watcher.close)
+    if leading and threading.current_thread() is threading.main_thread():
+        watcher.begin()
+
+
+class _Watcher:
+    def __init__(self, settings: Settings, label: str) -> None:
+        self._settings, self._label = settings, label
+        self._pid = os.getpid()
+        self._session: session.Session | None = None
+        self._iterations = Iterations()
+
+    def begin(self) -> None:
+        if self._settings.warmup == 0 or torch.profiler.supported_activities() == {torch.profiler.ProfilerActivity.CPU}:
+            self._record_first_step()
+            return
+
+        # The profiler wakes the device's driver, which must wait until the script has chosen its devices.
+        def on_first_module(*_: object) -> None:
+            if os.getpid() == self._pid and threading.current_thread() is threading.main_thread():
+                hook.remove()
+                self._record_first_step()
+
+        hook = torch.nn.modules.module.register_module_forward_pre_hook(on_first_module)
+
+    def _record_first_step(self) -> None:
+        if self._session is not None:
+            return
+        self._session = session.Session(self._settings, self._label)
+        # The first step takes in all of the script's set-up, whose stacks alone could fill the memory.
+        light = replace(self._settings, stacks=False, memory=False)
+        with _reporting_failure():
+            self._session.record_first_step(light if self._settings.warmup else self._settings)
+
+    def stepped(self, optimizer: Hashable) -> None:
+        with _reporting_failure():
+            if os.getpid() != self._pid:
+                self._adopt_fork()
+            if self._session is None:
+                self._session = session.Session(replace(self._settings, warmup=self._settings.warmup or 1), self._label)
+            if self._iterations.ends_with(optimizer, warming_up=self._session.warming_up):
+                self._session.step()
+
+    def _adopt_fork(self) -> None:
+        """A forked child that trains gets a capture of its own."""
+        self._pid, self._session, self._iterations = os.getpid(), None, Iterations()
+        # multiprocessing ends its forked children without running atexit.
+        Finalize(None, self.close, exitpriority=0)
+        while session.inherited:
+            recording = session.inherited.pop()
+            recording.unmute()
+            with suppress(UsageError):
+                recording.discard()
+
+    def close(self) -> None:
+        own = self._session
+        if own is None or own.closed or os.getpid() != self._pid:
+            return
+        # A process that never stepped may only have started the ones that did.
+        with _reporting_failure(), suppress(*[RankTaken] * (own.ended_steps == 0)):
+            own.close(keep_empty=False)
+            if own.shortfall:
+                _warn(own.shortfall)
+            elif own.files and own.ended_steps == 0:
+                _warn("No optimizer stepped, so the whole script is recorded as one step.")
+            elif own.files:
+                recorded = own.ended_steps - own.settings.warmup
+                _warn(f"The script ended after {recorded} of the {own.settings.steps} steps to record.")
+
+
+@contextmanager
+def _reporting_failure() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        _warn(f"The capture failed, and the script goes on: {error}")
+
+
+def _warn(message: str) -> None:
+    print(f"etgraph: warning: {message}", file=sys.stderr, flush=True)
