@@ -6,11 +6,13 @@
 MATCH (r:Run) WHERE r.name IN $runs
 WITH r, ['aten::to', 'aten::_to_copy', 'aten::type_as'] AS casts
 MATCH (o:Operator {run_id: r.id}) WHERE o.name IN casts AND o.step = coalesce($step, o.step) AND o.backward IS NULL
-MATCH (source)<-[:READS {arg: 0}]-(o)-[:WRITES {arg: 0}]->(middle)<-[:READS {arg: 0}]-(back)-[:WRITES {arg: 0}]->(result)
+MATCH (source)<-[:READS {arg: 0}]-(o)-[:WRITES {arg: 0}]->(middle)<-[:READS {arg: 0}]-(back),
+      (back)-[:WRITES {arg: 0}]->(result)
 WHERE back.name IN casts AND back.backward IS NULL AND COUNT { (middle)<-[:READS]-() } = 1 AND middle.escaped IS NULL
   AND source.dtype = result.dtype <> middle.dtype AND source.device = middle.device = result.device
   AND any(size IN middle.shape WHERE size > 1)
-WITH DISTINCT r, o, back, middle, result, [t IN [middle, result] | t.bytes / reduce(n = 1, size IN t.shape | n * size)] AS item
+WITH DISTINCT r, o, back, middle, result,
+     [t IN [middle, result] | t.bytes / reduce(n = 1, size IN t.shape | n * size)] AS item
 WHERE $narrowing OR (item[0] > item[1] AND (middle.dtype CONTAINS 'float' OR NOT result.dtype CONTAINS 'float'))
 WITH r, o, middle, result, [o, back] AS spent
 WITH *, reduce(ns = 0, x IN spent | ns + x.dur_ns + coalesce(x.device_ns, 0)) AS cost,

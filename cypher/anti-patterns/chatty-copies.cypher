@@ -10,7 +10,8 @@ MATCH (r:Run) WHERE r.name IN $runs
 MATCH (k:Kernel {run_id: r.id, kind: 'copy'})
 WHERE k.step = coalesce($step, k.step) AND k.direction IN ['HtoD', 'DtoH'] AND k.bytes <= $max_bytes
 MATCH (k)<-[:LAUNCHES]-(call)<-[:CALLS]-(caller)
-WHERE NOT caller.name =~ 'aten::_?(local_scalar_dense|nonzero|masked_select|unique.*)' AND NOT call.name CONTAINS 'Graph'
+WHERE NOT caller.name =~ 'aten::_?(local_scalar_dense|nonzero|masked_select|unique.*)'
+  AND NOT call.name CONTAINS 'Graph'
 WITH r, k.rank AS rank, k.step AS step, k.direction AS direction, collect([k, call]) AS copies,
      percentileDisc(k.dur_ns + call.dur_ns, 0.5) AS usual
 WHERE size(copies) >= $min_copies

@@ -9,7 +9,8 @@ WITH r, COLLECT {
   MATCH (t:Total {run_id: r.id}) WHERE t.name STARTS WITH 'Torch-Compiled' OR t.name STARTS WITH 'CompiledFunction'
   RETURN t.rank AS rank
   UNION
-  MATCH (:Annotation|Frame|Thread)-[:CALLS]->(call:Runtime {run_id: r.id}) WHERE EXISTS { (call)-[:LAUNCHES]->() }
+  MATCH (call:Runtime {run_id: r.id}) WHERE COUNT { (call)-[:LAUNCHES]->() } > 0
+    AND any(caller IN [(call)<-[:CALLS]-(p) | p] WHERE caller:Annotation OR caller:Frame OR caller:Thread)
   RETURN call.rank AS rank
 } AS opaque
 MATCH (o:Operator {run_id: r.id}) WHERE o.step = coalesce($step, o.step) AND NOT o.rank IN opaque
@@ -20,6 +21,8 @@ WITH r, o, used WHERE o.et_id < used AND COUNT { (o)-[:WRITES]->() } > 0 AND o.n
 WITH r, o
 WHERE all(dead IN [(o)-[w:WRITES]->(t) | t.dropped AND t.escaped IS NULL AND w.in_place IS NULL] WHERE dead)
   AND EXISTS { (o)-[:READS]->() } AND NOT o.name IN ['aten::to', 'aten::_to_copy', 'aten::clone', 'aten::pin_memory']
+  // A loss is read by nothing, but backward starts from it.
+  AND NOT EXISTS { (o)-[:CALLS*0..]->()<-[:BACKWARD_OF]-() }
   // A custom autograd function or a data loader may pass the result on where the trace cannot see.
   AND NOT EXISTS { (o)<-[:CALLS*]-(outer:Op) WHERE outer:Loader OR NOT (outer:Annotation OR outer:Frame) }
 WITH r, o, COLLECT {

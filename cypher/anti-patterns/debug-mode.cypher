@@ -6,11 +6,13 @@ MATCH (r:Run) WHERE r.name IN $runs
   AND EXISTS { MATCH (t:Total {run_id: r.id, name: 'aten::_is_any_true', backward: true}) }
 MATCH (x:Operator {run_id: r.id, backward: true})
 WHERE x.name IN ['aten::isnan', 'aten::_is_any_true', 'aten::item'] AND x.step = coalesce($step, x.step)
-WITH r, x.rank AS rank, x.step AS step, collect(x) AS ops, count(CASE x.name WHEN 'aten::_is_any_true' THEN 1 END) AS checks
+WITH r, x.rank AS rank, x.step AS step, collect(x) AS ops,
+     count(CASE x.name WHEN 'aten::_is_any_true' THEN 1 END) AS checks
 WHERE checks >= $min_checks
 UNWIND ops AS x
 WITH r, rank, x, CASE WHEN x.total_critical_ns > x.dur_ns THEN x.dur_ns ELSE x.total_critical_ns END AS critical
-RETURN r.name AS run, rank, 'aten::isnan' AS name, null AS scope, count(CASE x.name WHEN 'aten::isnan' THEN 1 END) AS count,
+RETURN r.name AS run, rank, 'aten::isnan' AS name, null AS scope,
+       count(CASE x.name WHEN 'aten::isnan' THEN 1 END) AS count,
        CASE WHEN count(x.dur_ns) > 0 THEN sum(x.dur_ns) END AS cost_ns,
        CASE WHEN count(critical) > 0 THEN sum(critical) END AS critical_ns, null AS source, null AS detail,
        collect(x.id) AS ids

@@ -10,10 +10,11 @@
 //   kernels before it.
 MATCH (r:Run) WHERE r.name IN $runs
 MATCH (g:Gap {run_id: r.id})
-WHERE g.step = coalesce($step, g.step) AND g.dur_ns >= $min_gap_ns AND g.cause IN ['host', 'untraced', 'launch']
+WHERE g.step = coalesce($step, g.step) AND g.dur_ns >= $min_gap_ns AND g.cause IN ['host', 'untraced']
 MATCH (before)<-[:FOLLOWS]-(g)-[:CAUSED_BY]->(n)
 WITH r, g, n, before, coalesce(CASE WHEN g.cause = 'untraced' THEN n.inner_scope END, n.scope) AS scope
-WHERE EXISTS { (before)-[:NEXT]->() } AND NOT coalesce(scope, '') CONTAINS '(dynamo_timed)'
+WHERE EXISTS { (before)-[:NEXT]->() }
+  AND NOT EXISTS { (n)<-[:CALLS*0..]-(outer) WHERE outer.name =~ 'dynamo|entire_frame_compile|.*dynamo_timed.' }
   AND NOT (g.blamed_ns >= $pause_ns AND EXISTS {
     (n)<-[c:CRITICAL {cause: 'untraced'}]-(:Step)
     WHERE c.dur_ns >= $pause_ns AND c.start_ns < g.start_ns + g.dur_ns AND g.start_ns < c.start_ns + c.dur_ns

@@ -25,7 +25,8 @@ WHERE EXISTS { (o)-[:WRITES]->() } AND NOT EXISTS { (o)-[:WRITES {in_place: true
   AND NOT EXISTS { (o)-[:WRITES]->(t)<-[:READS]-()-[:WRITES {in_place: true}]->(u) WHERE u.buffer = t.buffer }
   AND NOT EXISTS {
     (o)-[:CALLS*0..]->(x)
-    WHERE x.name =~ '.*(rand|dropout|bernoulli|normal|uniform|nomial|poisson|exponential|gamma|dirichlet|rrelu|attention|rnn).*'
+    WHERE x.name =~ '.*(rand|dropout|bernoulli|normal|uniform|nomial|poisson|exponential|gamma|dirichlet).*'
+       OR x.name =~ '.*(rrelu|attention|rnn).*'
   }
 WITH r, o, size([b IN bounds WHERE b.rank = o.rank AND b.et_id < o.et_id]) AS pass, COLLECT {
   MATCH (o)-[x:READS]->(t)

@@ -6,7 +6,7 @@
 // column cost_ns: The transfer time of those that could go, without waiting for late ranks
 // advice: Flatten small tensors into one message, drop the barrier, and run all micro-batches but the last under
 //   no_sync().
-MATCH (r:Run) WHERE r.name IN $runs AND 'collectives' IN r.has
+MATCH (r:Run) WHERE r.name IN $runs
 CALL (r) {
   MATCH (c:Collective {run_id: r.id})<-[:PART_OF]-(n)
   WHERE c.bytes <= $max_bytes AND c.name IN ['all_reduce', 'all_gather', 'reduce_scatter', 'broadcast', 'reduce']
@@ -25,10 +25,12 @@ UNION
 UNION
   // Each backward pass begins by making a gradient of ones. DDP reduces from inside AccumulateGrad.
   MATCH (o:Operator {run_id: r.id})
-  WHERE CASE o.name WHEN 'aten::ones_like' THEN o.backward IS NULL
-                    WHEN 'c10d::allreduce_' THEN EXISTS { (o)<-[:CALLS]-(p) WHERE p.name ENDS WITH 'AccumulateGrad' } END
+  WHERE o.name IN ['aten::ones_like', 'c10d::allreduce_']
+  WITH r, o WHERE CASE o.name WHEN 'aten::ones_like' THEN o.backward IS NULL
+                              ELSE EXISTS { (o)<-[:CALLS]-(p) WHERE p.name ENDS WITH 'AccumulateGrad' } END
   WITH r, o.rank AS rank, o.step AS step, max(CASE WHEN o.backward IS NULL THEN o.start_ns END) AS last_pass,
-       min(CASE WHEN o.backward THEN o.start_ns END) AS first_sync, max(CASE WHEN o.backward THEN o.start_ns END) AS last_sync
+       min(CASE WHEN o.backward THEN o.start_ns END) AS first_sync,
+       max(CASE WHEN o.backward THEN o.start_ns END) AS last_sync
   WHERE first_sync < last_pass < last_sync
   WITH r, rank, step, first_sync, last_pass
   WHERE NOT EXISTS {
@@ -43,7 +45,8 @@ UNION
 }
 MATCH (n)-[p:PART_OF]->(c) WHERE n.step = coalesce($step, n.step)
 WITH r, n, c, detail, p.transfer_ns AS cost
+WITH *, CASE WHEN n.critical_ns < cost THEN n.critical_ns ELSE cost END AS critical
 RETURN r.name AS run, n.rank AS rank, c.name AS name, n.scope AS scope, count(*) AS count,
        CASE WHEN count(cost) > 0 THEN sum(cost) END AS cost_ns,
-       CASE WHEN count(cost) > 0 THEN sum(CASE WHEN n.critical_ns < cost THEN n.critical_ns ELSE cost END) END AS critical_ns,
+       CASE WHEN count(cost) > 0 THEN sum(critical) END AS critical_ns,
        min(n.source) AS source, detail, collect(n.id) AS ids

@@ -6,10 +6,11 @@
 // advice: Remove the synchronize() call, order streams with events and time with CUDA events, and unset
 //   CUDA_LAUNCH_BLOCKING.
 MATCH (r:Run) WHERE r.name IN $runs
-MATCH (call:Runtime {run_id: r.id})-[:WAITS_FOR {kind: 'sync'}]->(k:Kernel) WHERE call.step = coalesce($step, call.step)
+MATCH (call:Runtime {run_id: r.id})-[:WAITS_FOR {kind: 'sync'}]->(k:Kernel) USING INDEX call:Runtime(run_id)
+WHERE call.step = coalesce($step, call.step)
 WITH r, call, collect(k) AS drained, EXISTS { (call)-[:LAUNCHES]->() } AS launch
 // Inside an operator, a sync belongs to a scalar read, a size or a copy, which have rules of their own.
-WHERE (launch OR (call.name =~ '(?i).*synchronize.*' AND NOT EXISTS { (call)<-[:CALLS*]-(:Operator) }))
+WHERE (launch OR (call.name =~ '(cu|hip).*Synchronize.*' AND NOT EXISTS { (call)<-[:CALLS*]-(:Operator) }))
   AND any(k IN drained WHERE EXISTS {
     (k)-[:NEXT]->(later) WHERE later.step = call.step AND later.start_ns > call.start_ns
   })

@@ -1,6 +1,6 @@
 // Communication that no compute hides.
-// Waiting for a late rank is left to straggler. Where a step's other collectives are mostly hidden, its last one is left
-//   alone: no work remains to cover the last bucket of gradients. Sends and receives are a pipeline's design.
+// Waiting for a late rank is left to straggler. Where a step's other collectives are mostly hidden, its last one is
+//   left alone: no work remains to cover the last bucket of gradients. Sends and receives are a pipeline's design.
 // needs: timeline, collectives
 // param min_share = 0.1: The least share of the steps that it takes. PyTorch's TensorBoard plugin uses the same
 // column cost_ns: The transfer time in which the rank computed nothing
@@ -12,9 +12,10 @@ WHERE n.step = coalesce($step, n.step) AND p.transfer_ns IS NOT NULL
   AND NOT coalesce(c.name, '') IN ['barrier', 'send', 'recv', 'send_recv']
 WITH r, c, p, n ORDER BY n.start_ns
 WITH r, n.rank AS rank, n.step AS step,
-     collect({n: n, name: coalesce(c.name, n.name), transfer: p.transfer_ns, hidden: p.hidden_ns, ranks: c.ranks}) AS all
-WITH r, rank, all, reduce(ns = 0, m IN all[..-1] | ns + 2 * m.hidden - m.n.dur_ns) > 0 AS overlapping
-UNWIND CASE WHEN overlapping THEN all[..-1] ELSE all END AS m
+     collect({n: n, name: coalesce(c.name, n.name), transfer: p.transfer_ns, hidden: p.hidden_ns,
+              ranks: c.ranks}) AS parts
+WITH r, rank, parts, reduce(ns = 0, m IN parts[..-1] | ns + 2 * m.hidden - m.n.dur_ns) > 0 AS overlapping
+UNWIND CASE WHEN overlapping THEN parts[..-1] ELSE parts END AS m
 WITH r, rank, m, m.n AS n, CASE WHEN m.n.dur_ns - m.hidden < m.transfer THEN m.n.dur_ns - m.hidden
                                 ELSE m.transfer END AS cost
 WHERE cost > 0

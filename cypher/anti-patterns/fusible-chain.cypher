@@ -18,8 +18,8 @@ WITH r, a, t, pointwise, readers[0] AS b
 WHERE b.name =~ pointwise AND b.step = a.step AND coalesce(b.scope, '') = coalesce(a.scope, '')
   AND EXISTS { (b)-[:WRITES]->(u) WHERE u.shape = t.shape }
 // Each `a` now has one link, to `b`. A chain ends in an op that links no further.
-UNWIND [[a, 1], [b, 0]] AS end
-WITH r, pointwise, end[0] AS o, max(end[1]) AS links WHERE links = 0
+UNWIND [[a, 1], [b, 0]] AS side
+WITH r, pointwise, side[0] AS o, max(side[1]) AS links WHERE links = 0
 MATCH (o)-[:WRITES {arg: 0}]->(result)
 CALL (o, result, pointwise) {
   MATCH (o) (()<-[:FEEDS]-(a)
@@ -27,12 +27,14 @@ CALL (o, result, pointwise) {
                AND COUNT { (a)-[:FEEDS]->(b) WHERE b.backward IS NULL } = 1
                AND EXISTS { (a)-[:WRITES]->(t) WHERE t.shape = result.shape AND t.escaped IS NULL }){0,200} (x)
   WITH x, x.dur_ns + coalesce(x.device_ns, 0) AS ns ORDER BY x.id
-  RETURN collect(x) AS chain, sum(ns) - max(ns) AS cost, sum(x.total_critical_ns) - max(x.total_critical_ns) AS critical
+  RETURN collect(x) AS chain, sum(ns) - max(ns) AS cost,
+         sum(x.total_critical_ns) - max(x.total_critical_ns) AS critical
 }
 WITH * WHERE size(chain) >= $min_ops
 WITH *, CASE WHEN critical > cost THEN cost ELSE critical END AS exposed
 RETURN r.name AS run, o.rank AS rank, o.name AS name, o.scope AS scope, count(*) AS count,
        CASE WHEN count(cost) > 0 THEN sum(cost) END AS cost_ns,
        CASE WHEN count(exposed) > 0 THEN sum(exposed) END AS critical_ns, min(o.source) AS source,
-       min(reduce(text = substring(chain[0].name, 6), x IN chain[1..6] | text + ', ' + substring(x.name, 6))) AS detail,
+       min(reduce(text = substring(chain[0].name, 6), x IN chain[1..6]
+                  | text + ', ' + substring(x.name, 6))) AS detail,
        reduce(ids = [], some IN collect([x IN chain | x.id])[..20] | ids + some) AS ids

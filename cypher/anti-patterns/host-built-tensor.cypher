@@ -4,7 +4,8 @@
 // column cost_ns: Building it, the copy, and the device's idle time during the copy
 // advice: Create it on the device (device=...), or upload it once and keep it, as with register_buffer.
 MATCH (r:Run) WHERE r.name IN $runs
-MATCH (up:Operator {run_id: r.id}) WHERE up.name IN ['aten::to', 'aten::_to_copy', 'aten::copy_'] AND up.backward IS NULL
+MATCH (up:Operator {run_id: r.id})
+WHERE up.name IN ['aten::to', 'aten::_to_copy', 'aten::copy_'] AND up.backward IS NULL
 MATCH (up)-[x:READS]->(t {device: 'cpu'})
 WHERE t.number IS NULL AND EXISTS { (up)-[:WRITES]->(copy) WHERE copy.device <> 'cpu' }
 WITH r, t, x.offset AS offset, collect(up) AS uploads, count(DISTINCT up.step) AS steps
@@ -16,7 +17,8 @@ WHERE built OR (steps >= $min_steps AND t.escaped IS NULL
                 AND (maker IS NOT NULL OR NOT EXISTS { MATCH (:Loader {run_id: r.id}) }))
 UNWIND [up IN uploads WHERE up.step = coalesce($step, up.step)] AS up
 WITH r, built, CASE WHEN built THEN maker ELSE up END AS o, CASE WHEN built THEN [maker, up] ELSE [up] END AS spent,
-     CASE WHEN built THEN maker.dur_ns ELSE 0 END + coalesce(up.device_idle_ns, up.dur_ns) + coalesce(up.device_ns, 0) AS cost
+     CASE WHEN built THEN maker.dur_ns ELSE 0 END
+       + coalesce(up.device_idle_ns, up.dur_ns) + coalesce(up.device_ns, 0) AS cost
 WITH *, reduce(ns = 0, x IN spent | ns + x.total_critical_ns) AS critical
 WITH *, CASE WHEN critical > cost THEN cost ELSE critical END AS exposed
 RETURN r.name AS run, o.rank AS rank, o.name AS name, o.scope AS scope, count(*) AS count,

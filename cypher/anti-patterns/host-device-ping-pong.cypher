@@ -7,7 +7,8 @@
 MATCH (r:Run) WHERE r.name IN $runs
 WITH r, ['aten::to', 'aten::_to_copy', 'aten::copy_'] AS copies
 MATCH (o:Operator {run_id: r.id}) WHERE o.name IN copies AND o.step = coalesce($step, o.step) AND o.backward IS NULL
-  AND EXISTS { (t)<-[:READS]-(o)-[:WRITES]->({device: 'cpu'}) WHERE t.device <> 'cpu' }
+WITH r, copies, o WHERE 'cpu' IN [(o)-[:WRITES]->(t) | t.device]
+  AND any(d IN [(o)-[:READS]->(t) | t.device] WHERE d <> 'cpu')
 CALL (o, copies) {
   MATCH ANY SHORTEST (o) ((a)-[:FEEDS]->(b)
                           WHERE b.step = o.step AND b.backward IS NULL

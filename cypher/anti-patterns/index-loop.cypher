@@ -29,11 +29,13 @@ WITH *, ops[size(ops) / 2] AS middle, ops[size(ops) / 2 - 2].id AS earlier, ops[
 WHERE events <= $max_events
 // In a recurrence, data flows across two whole iterations, to or from the op in the middle.
 WITH *, EXISTS {
-  MATCH ANY (middle) ((a)-[:FEEDS]->(b) WHERE a.id < later AND b.id <= last AND NOT (a.name IN sums AND b.name IN sums))+
-            (z WHERE z.id >= later)
+  MATCH ANY (middle) ((a)-[:FEEDS]->(b)
+                      WHERE a.id < later AND b.id <= last AND NOT (a.name IN sums AND b.name IN sums))+ (z)
+  WHERE z.id >= later
 } OR EXISTS {
-  MATCH ANY (middle) ((b)<-[:FEEDS]-(a) WHERE b.id > earlier AND a.id >= first AND NOT (a.name IN sums AND b.name IN sums))+
-            (z WHERE z.id <= earlier)
+  MATCH ANY (middle) ((b)<-[:FEEDS]-(a)
+                      WHERE b.id > earlier AND a.id >= first AND NOT (a.name IN sums AND b.name IN sums))+ (z)
+  WHERE z.id <= earlier
 } AS recurrent
 // A loop that indexes several tensors is one finding.
 WITH r, rank, step, collect({ops: ops, first: first, last: last, period: period, on_path: on_path,

@@ -8,14 +8,16 @@
 // advice: Give the DataLoader workers (num_workers, persistent_workers, prefetch_factor), pin memory, or make decoding
 //   cheaper.
 MATCH (r:Run) WHERE r.name IN $runs
-MATCH (r)-[:HAS_RANK]->(k:Rank)-[:HAS_STEP]->(s:Step) WHERE s.step = coalesce($step, s.step)
-WITH r, k.rank AS rank, sum(s.dur_ns) AS total
-MATCH (o:Loader {run_id: r.id}) WHERE o.rank = rank AND o.step = coalesce($step, o.step)
-WITH r, rank, total, o, coalesce(o.device_idle_ns, o.dur_ns) AS idle
-WITH r, rank, total, o, idle, CASE WHEN o.total_critical_ns < idle THEN o.total_critical_ns ELSE idle END AS exposed
+MATCH (o:Loader {run_id: r.id}) WHERE o.step = coalesce($step, o.step)
+WITH r, o, coalesce(o.device_idle_ns, o.dur_ns) AS idle
+WITH r, o, idle, CASE WHEN o.total_critical_ns < idle THEN o.total_critical_ns ELSE idle END AS exposed
 ORDER BY o.start_ns
-WITH r, rank, total, o.name AS name, o.scope AS scope, count(*) AS count, min(o.source) AS source,
+WITH r, o.rank AS rank, o.name AS name, o.scope AS scope, count(*) AS count, min(o.source) AS source,
      sum(idle) AS cost_ns, sum(exposed) AS critical_ns, head(collect(exposed)) AS first_ns, collect(o.id) AS ids
+CALL (r, rank) {
+  MATCH (r)-[:HAS_RANK]->(:Rank {rank: rank})-[:HAS_STEP]->(s:Step) WHERE s.step = coalesce($step, s.step)
+  RETURN sum(s.dur_ns) AS total
+}
 WITH *, CASE WHEN count > 1 THEN first_ns ELSE 0 END AS start_up
 WHERE critical_ns - start_up > $min_share * (total - start_up)
 RETURN r.name AS run, rank, name, scope, count, cost_ns, critical_ns, source,

@@ -20,13 +20,15 @@ CALL (o, products, trimming) {
   RETURN before + [o] + after AS spent, 'spelled out' AS how LIMIT 1
 UNION
   MATCH (o)-[:CALLS*1..2]->(math {name: 'aten::_scaled_dot_product_attention_math'})
-  WHERE NOT (EXISTS { (math)-[:CALLS]->({name: 'aten::dropout'}) } AND EXISTS { (o)-[:WRITES {arg: 0}]->({device: 'cpu'}) })
+  WHERE NOT (EXISTS { (math)-[:CALLS]->({name: 'aten::dropout'}) }
+             AND EXISTS { (o)-[:WRITES {arg: 0}]->({device: 'cpu'}) })
   RETURN [(math)-[:CALLS]->(x) WHERE NOT x.name IN products | x] AS spent, 'the unfused fallback' AS how
 }
 WITH *, reduce(ns = 0 * o.dur_ns, x IN spent | ns + x.dur_ns + coalesce(x.device_ns, 0)) AS cost
 // Ops inside an operator have no total of their own, so they take the operator's share of the path.
 WITH *, CASE WHEN o IN spent THEN reduce(ns = 0, x IN spent | ns + x.total_critical_ns)
-             ELSE toInteger(round(cost * (o.total_critical_ns / (o.dur_ns + coalesce(o.device_ns, 0) + 1e-9)))) END AS critical
+             ELSE toInteger(round(cost * (o.total_critical_ns / (o.dur_ns + coalesce(o.device_ns, 0) + 1e-9))))
+        END AS critical
 WITH *, CASE WHEN critical > cost THEN cost ELSE critical END AS exposed
 RETURN r.name AS run, o.rank AS rank, o.name AS name, o.scope AS scope, count(*) AS count,
        CASE WHEN count(cost) > 0 THEN sum(cost) END AS cost_ns,

@@ -14,11 +14,13 @@ CALL (o) {
   RETURN [x IN inside WHERE x.id > closure] AS update
 }
 WITH r, o, update
-WHERE none(x IN update WHERE x.name =~ 'aten::(_foreach_(add|sub|lerp).*|_fused_.*|mm|bmm|addmm|matmul|dot)')
+// Apex's fused optimizers launch their kernel outside any op, and still count steps with an `add_` per parameter.
+WHERE NOT o.name CONTAINS 'Fused'
+  AND none(x IN update WHERE x.name =~ 'aten::(_foreach_(add|sub|lerp).*|_fused_.*|b?mm|addmm|matmul|(tensor)?dot)')
 CALL (update) {
   UNWIND update AS x
   WITH x.name AS name, count(*) AS calls
-  WHERE calls > 1 AND name IN ['aten::add_', 'aten::sub_', 'aten::mul_', 'aten::lerp_', 'aten::addcmul_', 'aten::addcdiv_']
+  WHERE calls > 1 AND name =~ 'aten::(add|sub|mul|lerp|addcmul|addcdiv)_'
   RETURN min(calls) AS parameters
 }
 WITH * WHERE parameters >= $min_parameters
@@ -33,4 +35,5 @@ WITH *, CASE WHEN critical > cost THEN cost ELSE critical END AS exposed
 RETURN r.name AS run, o.rank AS rank, o.name AS name, o.scope AS scope, count(*) AS count,
        CASE WHEN count(cost) > 0 THEN sum(cost) END AS cost_ns,
        CASE WHEN count(exposed) > 0 THEN sum(exposed) END AS critical_ns, min(o.source) AS source,
-       toString(max(size(update))) + ' ops for about ' + toString(max(parameters)) + ' parameters' AS detail, collect(o.id) AS ids
+       toString(max(size(update))) + ' ops for about ' + toString(max(parameters)) + ' parameters' AS detail,
+       collect(o.id) AS ids

@@ -7,7 +7,8 @@
 // advice: Keep the value on the device: accumulate there, choose with torch.where, and call .item() only every few
 //   steps.
 MATCH (r:Run) WHERE r.name IN $runs
-MATCH (call:Runtime {run_id: r.id})-[:WAITS_FOR]->(k:Kernel) WHERE call.step = coalesce($step, call.step)
+MATCH (call:Runtime {run_id: r.id})-[:WAITS_FOR]->(k:Kernel) USING INDEX call:Runtime(run_id)
+WHERE call.step = coalesce($step, call.step)
 MATCH (call)<-[:CALLS*1..2]-(read {name: 'aten::_local_scalar_dense'})
 WITH r, read, collect(DISTINCT k) AS drained
 WHERE any(k IN drained WHERE EXISTS { (k)-[:NEXT]->(later) WHERE later.step = k.step })
@@ -21,13 +22,13 @@ WITH r, o, exposed, CASE WHEN read.dur_ns < idle THEN read.dur_ns ELSE idle END 
 ORDER BY o.start_ns
 WITH r, o.rank AS rank, o.step AS step,
      collect({op: o, cost: cost, critical: CASE WHEN exposed < cost THEN exposed ELSE cost END}) AS reads
-WITH r, rank, collect({step: step, reads: reads}) AS steps
+WITH r, collect({rank: rank, step: step, reads: reads}) AS steps
 // GradScaler makes the first read after it has looked for infinities.
-WITH r, rank, steps, COLLECT {
-  MATCH (u:Operator {run_id: r.id, rank: rank, name: 'aten::_amp_foreach_non_finite_check_and_unscale_'}) RETURN u
+WITH r, steps, COLLECT {
+  MATCH (u:Operator {run_id: r.id, name: 'aten::_amp_foreach_non_finite_check_and_unscale_'}) RETURN u
 } AS checks
 UNWIND steps AS s
-WITH r, rank, s.reads AS reads, head([u IN checks WHERE u.step = s.step]) AS check
+WITH r, s.rank AS rank, s.reads AS reads, head([u IN checks WHERE u.rank = s.rank AND u.step = s.step]) AS check
 WITH r, rank, reads, head([x IN reads WHERE x.op.start_ns > check.start_ns]) AS scaler
 UNWIND [x IN reads WHERE scaler IS NULL OR x <> scaler] AS x
 WITH r, rank, collect(x) AS reads, sum(x.critical) AS lost, count(DISTINCT x.op.step) AS steps
@@ -35,8 +36,7 @@ CALL (r, rank) {
   MATCH (r)-[:HAS_RANK]->(:Rank {rank: rank})-[:HAS_STEP]->(s:Step) WHERE s.step = coalesce($step, s.step)
   RETURN sum(s.dur_ns) AS total
 }
-WITH *
-WHERE lost > total * CASE WHEN size(reads) > steps THEN $min_share ELSE $lone_share END
+WITH * WHERE lost > total * CASE WHEN size(reads) > steps THEN $min_share ELSE $lone_share END
 UNWIND reads AS x
 RETURN r.name AS run, rank, x.op.name AS name, x.op.scope AS scope, count(*) AS count, sum(x.cost) AS cost_ns,
        sum(x.critical) AS critical_ns, min(x.op.source) AS source, null AS detail, collect(x.op.id) AS ids

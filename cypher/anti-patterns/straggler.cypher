@@ -2,7 +2,8 @@
 // The finding is on the late rank, and names what it was doing meanwhile. Broadcasts, sends and receives do not count,
 //   since their ranks have different roles.
 // needs: ranks, collectives
-// param min_share = 0.1: The least share of the steps that the others wait for it. Equal ranks drift apart by less
+// param min_share = 0.1: The least share of the steps that the others wait for one thing that it does. Equal ranks
+//   drift apart too, but in a different op each time
 // param min_blame = 0.6: Its least share of all waiting in those collectives. Ranks that take turns stay near a half
 // column cost_ns: The time that each other rank waits for it, on average
 // advice: Look at what the late rank does in that time. Balance batches or tokens across ranks, and move logging and
@@ -19,16 +20,17 @@ WITH r, c.last_rank AS rank, collect(c) AS late, sum(toFloat(c.caused_wait_ns) /
      sum(exposed) AS exposed
 WITH r, collect({rank: rank, late: late, caused: caused, exposed: exposed}) AS ranks, sum(caused) AS waiting
 UNWIND ranks AS k
-WITH r, k, k.rank AS rank, CASE WHEN k.exposed < k.caused THEN k.exposed ELSE k.caused END AS lost
-WHERE k.caused > $min_blame * waiting
+WITH r, k, k.rank AS rank, waiting WHERE k.caused > $min_blame * waiting
+WITH r, k, rank, CASE WHEN k.exposed < k.caused THEN k.exposed / k.caused ELSE 1 END AS on_path
 CALL (r, rank) {
   MATCH (r)-[:HAS_RANK]->(:Rank {rank: rank})-[:HAS_STEP]->(s:Step) WHERE s.step = coalesce($step, s.step)
   RETURN sum(s.dur_ns) AS total
 }
-UNWIND CASE WHEN lost > $min_share * total THEN k.late END AS c
+UNWIND k.late AS c
 MATCH (c)<-[:PART_OF]-(n {rank: rank}) WHERE c.caused_wait_ns > 0
-WITH r, rank, lost / k.caused AS on_path, c.late_scope AS scope, count(*) AS count, collect(n.id) AS ids,
+WITH r, rank, total, on_path, c.late_scope AS scope, count(*) AS count, collect(n.id) AS ids,
      CASE WHEN c.late_name STARTS WITH 'ProfilerStep#' THEN '[between ops]' ELSE c.late_name END AS name,
      sum(c.caused_wait_ns / (c.ranks - 1)) AS cost_ns, min(c.name) AS collective
+WHERE cost_ns * on_path > $min_share * total
 RETURN r.name AS run, rank, name, scope, count, cost_ns, toInteger(round(cost_ns * on_path)) AS critical_ns,
        null AS source, 'rank ' + toString(rank) + ' is last into ' + collective AS detail, ids

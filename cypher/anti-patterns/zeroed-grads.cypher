@@ -5,7 +5,8 @@
 MATCH (r:Run) WHERE r.name IN $runs
   AND NOT EXISTS { MATCH (t:Total {run_id: r.id}) WHERE t.name ENDS WITH 'GraphLaunch' }
 MATCH (a:Annotation {run_id: r.id}) WHERE a.name STARTS WITH 'Optimizer.zero_grad#' AND a.step = coalesce($step, a.step)
-MATCH (a) (()-[:CALLS]->(:!Operator))* ()-[:CALLS]->(o:Operator) WHERE o.name IN ['aten::zero_', 'aten::_foreach_zero_']
+MATCH (a) (()-[:CALLS]->(:!Operator))* ()-[:CALLS]->(o:Operator)
+WHERE o.name IN ['aten::zero_', 'aten::_foreach_zero_']
 WITH DISTINCT r, o
 WITH r, o, [o] + [(o)-[:FEEDS]->(add {name: 'aten::add_', backward: true}) WHERE add.step = coalesce($step, add.step)
                   | add] AS spent

@@ -34,8 +34,8 @@ CALL (r) {
   RETURN starts ORDER BY exact DESC LIMIT 1
 UNION ALL
   MATCH (o:Operator {run_id: r.id})
-  WHERE $id IS NULL AND coalesce($name, '') = '' AND ($rank IS NULL OR o.rank = $rank) AND ($step IS NULL OR o.step = $step)
-    AND COUNT { (o)-[:FEEDS]-() } > 0
+  WHERE $id IS NULL AND coalesce($name, '') = '' AND ($rank IS NULL OR o.rank = $rank)
+    AND ($step IS NULL OR o.step = $step) AND COUNT { (o)-[:FEEDS]-() } > 0
   RETURN [o] AS starts ORDER BY coalesce(o.total_critical_ns, 0) DESC, o.id ASC LIMIT 1
 }
 // Breadth first, a level at a time: residual connections make far too many paths to list.
@@ -62,7 +62,8 @@ CALL (o, via) {
   WITH t, head(collect(coalesce(x.shape, t.shape))) AS shape
   WITH t, shape, t.bytes / reduce(n = 1, size IN t.shape | n * size) * reduce(n = 1, size IN shape | n * size) AS viewed
   WITH t, shape, CASE WHEN viewed < t.bytes THEN viewed ELSE t.bytes END AS bytes ORDER BY bytes DESC, t.id
-  RETURN head(collect(shape)) AS shape, head(collect(t.dtype)) AS dtype, CASE WHEN count(t) > 0 THEN sum(bytes) END AS bytes
+  RETURN head(collect(shape)) AS shape, head(collect(t.dtype)) AS dtype,
+         CASE WHEN count(t) > 0 THEN sum(bytes) END AS bytes
 }
 RETURN r.name AS run, o.rank AS rank, depth, o.id AS id, o.name AS name, coalesce(o.scope, '') AS scope, o.step AS step,
        via.id AS fed_by, shape, dtype, bytes, o.dur_ns AS dur_ns, o.device_ns AS device_ns
