@@ -14,7 +14,7 @@ from etgraph.errors import ServerError, UsageError
 from etgraph.graph.schema import NEEDS
 from etgraph.present import browser
 from etgraph.present.files import replacing
-from etgraph.server import Endpoint
+from etgraph.server import Endpoint, PrivateServer
 from etgraph.store.catalogue import Query
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def browser_url(
     if name is None and (runs or tags or params or rank is not None or step is not None):
         raise UsageError("Runs, tags, a rank, a step and parameters apply to a query. Give its name too.")
     editor = None if name is None else _editor(store, store._entry(name), runs, tags, rank, step, params)
-    endpoint = store._connection.endpoint
+    endpoint = store._find()
     return browser.link(_page(endpoint), endpoint.uri, endpoint.username, endpoint.database, editor)
 
 
@@ -101,9 +101,7 @@ def _page(endpoint: Endpoint) -> str:
 
 def directions(store: Store, *, opened: bool) -> list[str]:
     """How to log in and how to get there from another machine. Never holds the password."""
-    from etgraph.server import PrivateServer
-
-    endpoint = store._connection.endpoint
+    endpoint = store._find()
     page, bolt = urlsplit(_page(endpoint)), urlsplit(endpoint.uri)
     lines = ["Opened Neo4j Browser at that address." if opened else "Open that address in a web browser."]
     if endpoint.private:

@@ -39,6 +39,12 @@ def code(name: str) -> Html:
     return tag("code", shown, **({"title": clipped(name, _LONGEST_TOOLTIP)} if shown != name else {}))
 
 
+def named_in(name: str | None, scope: str) -> Html:
+    """An op and where it is. An annotation's scope ends in its own name, which is not repeated."""
+    scope = f"/{scope}".removesuffix("/*").removesuffix(f"/{name}")[1:]
+    return join([name and code(name), scope and " in ", scope and code(scope)])
+
+
 def cause(name: str) -> Html:
     return tag("span", tag("i", style=f"background:{CAUSE_COLOURS[name]}"), CAUSE_LABELS[name], class_="cause")
 
@@ -71,6 +77,8 @@ def table(columns: Sequence[str], rows: Sequence[Row], headings: Mapping[str, st
 def _cell(column: str, value: object) -> str:
     if isinstance(value, Html):
         return value
+    if column == "scope" and value == "*":
+        return tag("small", "several")
     if isinstance(value, str) and column in ("name", "scope"):
         return code(value) if value else ""
     if isinstance(value, str) and column == "cause" and value in CAUSE_COLOURS:

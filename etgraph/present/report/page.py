@@ -49,7 +49,7 @@ def page(detail: Detail, comparison: Comparison, version: str) -> str:
         sections.findings(detail),
         sections.trend(comparison),
         sections.steps(detail, thinned_steps),
-        sections.timeline(thinned) if timeline else None,
+        sections.timeline(detail, thinned) if timeline else None,
         sections.queues(detail),
         sections.ranks(detail),
         sections.structure(detail),

@@ -8,7 +8,7 @@
   const GREYS = ["#dde1e7", "#e8ebef"];
   const DARK_CAUSES = ["host", "compute", "comm", "comm_wait", "device_gap"];
   const ROW_PX = 20;
-  const LETTER_PX = 6.3;
+  const LETTER_PX = 6.7;
   // Narrower events are drawn together, so a row never has more bars than a third of its pixels.
   const FINEST_PX = 3;
   // Plotly's own buttons include one that uploads the chart.
@@ -73,7 +73,7 @@
       });
     const rest = { barmode: "stack", bargap: 0.25, showlegend: true };
     const shape = lying
-      ? layout(84 + 30 * rows.length, TIME, { type: "category", autorange: "reversed" }, rest)
+      ? layout(84 + 30 * rows.length, TIME, { type: "category", autorange: "reversed", showgrid: false }, rest)
       : layout(300, { type: "category", nticks: 25, title: { text: noun } }, TIME, rest);
     Plotly.newPlot(chart, traces, shape, STILL);
   }
@@ -95,7 +95,7 @@
     };
     const ticktext = ticks.map((i) => plain(clipped(runs[i].run, 28)));
     const xaxis = { tickvals: ticks, ticktext, showgrid: false, range: [-0.5, runs.length - 0.5] };
-    const yaxis = { ...TIME, rangemode: "tozero", title: { text: "median step" } };
+    const yaxis = { ...TIME, rangemode: "tozero", title: { text: "median step", standoff: 12 } };
     Plotly.newPlot(chart, [trace], layout(260, xaxis, yaxis), STILL);
   }
 
@@ -146,7 +146,7 @@
 
     function draw() {
       const [from, to] = view;
-      const left = chart.clientWidth < 600 ? 96 : 190;
+      const left = chart.clientWidth < 600 ? 96 : 200;
       const pixel = (to - from) / Math.max(chart.clientWidth - left - 10, 100);
       const barTrace = (hoverinfo) => ({
         type: "bar", orientation: "h", base: [], x: [], y: [], width: 0.88, hovertext: [], hoverinfo,
@@ -171,7 +171,12 @@
         y += lane.label && !lane.cause ? 1.4 : 1;
         if (lane.label) ticks.push([y, `${plain(clipped(lane.label, Math.floor(left / LETTER_PX) - 2))} `]);
         const marked = visible(path, lane.marks, from, to, FINEST_PX * pixel);
-        for (const bar of marked) add(marks, bar, y, data.causes[causeOf(bar)].colour);
+        for (const bar of marked) {
+          // Paler where the path only touches this row, so that a thousand brief visits do not paint it solid.
+          const filled = Math.min(sum([...bar.times.values()]) / Math.max(bar.end - bar.start, pixel / 2), 1);
+          const alpha = Math.round(40 + 215 * filled).toString(16);
+          add(marks, bar, y, data.causes[causeOf(bar)].colour + alpha);
+        }
         for (const bar of visible(lane, lane.every, from, to, FINEST_PX * pixel)) {
           add(events, bar, y, lane.cause ? data.causes[causeOf(bar)].colour : GREYS[bar.lead % 2]);
           events.hovertext.push(describe(lane, bar));

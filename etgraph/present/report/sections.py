@@ -4,9 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from etgraph.present.colours import CAUSE_COLOURS
 from etgraph.present.findings import TRIVIAL_SHARE, grouped, is_trivial
 from etgraph.present.report.contents import Comparison, Detail
-from etgraph.present.report.markup import Html, chart, clipped, code, join, note, plural, section, table, tag
+from etgraph.present.report.markup import (
+    Html,
+    cause,
+    chart,
+    clipped,
+    code,
+    join,
+    named_in,
+    note,
+    plural,
+    section,
+    table,
+    tag,
+)
 from etgraph.present.report.verdict import contributors
 from etgraph.present.tables import Row, by
 from etgraph.present.text import cell, duration, percent
@@ -49,8 +63,7 @@ def _finding(rows: Sequence[Row], *, several_ranks: bool) -> Html:
             row["detail"] and clipped(row["detail"], _LONGEST_NOTE),
             row["source"] and f"at {clipped(row['source'])}",
         ]
-        scope = [" in ", code(row["scope"])] if row["scope"] not in ("", "*") else []
-        return tag("li", row["name"] and code(row["name"]), *scope, tag("span", " · ".join(filter(None, facts))))
+        return tag("li", named_in(row["name"], row["scope"]), tag("span", " · ".join(filter(None, facts))))
 
     worst = rows[0]
     share = None if worst["critical_share"] is None else tag("b", percent(worst["critical_share"]))
@@ -84,7 +97,8 @@ def steps(detail: Detail, thinned: str | None) -> Html | None:
     )
 
 
-def timeline(thinned: Sequence[str]) -> Html:
+def timeline(detail: Detail, thinned: Sequence[str]) -> Html:
+    causes = [name for name in CAUSE_COLOURS if any(row[f"{name}_ns"] for row in detail.breakdown)]
     controls = tag(
         "div",
         tag("label", "Show ", tag("select", id="step-choice")),
@@ -97,6 +111,7 @@ def timeline(thinned: Sequence[str]) -> Html:
         tag("p", "Colour marks the critical path, by cause. Drag to zoom, and double-click to see the whole run."),
         controls,
         chart("timeline"),
+        tag("ul", *(tag("li", cause(name)) for name in causes), class_="legend"),
         note(" ".join(thinned), " ", tag("code", "etgraph export"), " writes every event, for Perfetto."),
     )
 
@@ -210,7 +225,7 @@ def change(comparison: Comparison) -> Html | None:
     first = comparison.diff[0]
     was, now, noise = first["base_step_ns"], first["new_step_ns"], first["step_noise_ns"]
     size = f"{percent(abs(now - was) / was)} " if was else ""
-    words = "as long as in" if now == was else f"{size}{'slower' if now > was else 'faster'} than in"
+    words = "as long as in" if now == was else f"{size}{'longer' if now > was else 'shorter'} than in"
     certainty = "which one step each cannot tell from noise"
     if noise is not None:
         certainty = f"which is {'beyond' if abs(now - was) > noise else 'within'} the noise of {duration(noise)}"
@@ -248,4 +263,6 @@ def _diff(rows: Sequence[Row]) -> list[Html]:
 
 def _shapes(row: Row) -> Html:
     texts = [clipped(cell("", text), 48) for text in (row["base_shapes"], row["shapes"]) if text]
+    if len(set(texts)) < len(texts):
+        texts[1] = "differs further on"
     return tag("small", *(tag("div", text if place == 0 else f"→ {text}") for place, text in enumerate(texts)))

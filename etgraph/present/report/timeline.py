@@ -45,7 +45,7 @@ def timeline_data(events: Events, most: int) -> tuple[dict[str, Any], list[str]]
     if segments > most:
         finest = 2 * sum(row["dur_ns"] for path in events.paths.values() for row in path) // most + 1
         thinned.append(f"Segments of the path under {duration(finest)} are merged under their main cause.")
-    paths = []
+    paths: list[Lane] = []
     for rank, path in events.paths.items():
         merged = list(_merged(path, finest))
         lane = _lane("critical path" if len(events.paths) == 1 else _whose(rank), merged, texts)

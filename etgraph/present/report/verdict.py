@@ -10,7 +10,7 @@ from typing import Any
 from etgraph.model.names import BETWEEN_OPS, STEP_MARKER
 from etgraph.present.colours import CAUSE_COLOURS
 from etgraph.present.report.contents import Detail
-from etgraph.present.report.markup import CAUSE_LABELS, Html, cause, code, join, note, plural, tag
+from etgraph.present.report.markup import CAUSE_LABELS, Html, cause, join, named_in, note, plural, tag
 from etgraph.present.tables import Row, by, common_scope
 from etgraph.present.text import duration, percent
 
@@ -77,7 +77,8 @@ def verdict(detail: Detail) -> Html:
     if "host" in causes and "kernels" not in detail.run["has"]:
         causes = (max(_WITHOUT_DEVICE, key=times.__getitem__),)
         title, remedy = _WITHOUT_DEVICE[causes[0]]
-    top = next(row for row in contributors(detail.judged) if row["cause"] in causes)
+    ranked = contributors(detail.judged)
+    top = next(row for row in ranked if row["cause"] in causes)
     typical = duration(median(step["window_ns"] for step in steps))
     parts = [
         f"{percent(time / total)} to {CAUSE_LABELS[name]}"
@@ -88,9 +89,9 @@ def verdict(detail: Detail) -> Html:
         f"A step takes {typical}" if len(steps) > 1 else f"The one step takes {typical}",
         f" (the median of {len(steps):,})" if len(steps) > 1 else None,
         f". Of the critical path, {_listed([parts[0].replace(' to ', ' goes to ', 1), *parts[1:]])}. ",
-        join(["The largest part of the ", CAUSE_LABELS[top["cause"]], " is "])
-        if top["name"] != BETWEEN_OPS
-        else "The largest part is ",
+        "The largest contributor is "
+        if top is ranked[0]
+        else f"Under {CAUSE_LABELS[top['cause']]}, the largest contributor is ",
         _place(top),
         f" on rank {top['rank']}" if top["path"] == "job" else None,
         f", at {duration(top['critical_ns'] / len(steps))} a step.",
@@ -115,9 +116,7 @@ def _listed(parts: list[str]) -> str:
 def _place(row: Row) -> Html:
     if row["name"] == BETWEEN_OPS or STEP_MARKER.match(row["name"]):
         return join(["code outside any op or annotation"])
-    scope = row["scope"].removesuffix("*").rstrip("/")
-    inside = [" in ", code(scope)] if scope and not scope.endswith(row["name"]) else []
-    return join([code(row["name"]), *inside])
+    return named_in(row["name"], row["scope"])
 
 
 def _straggler(detail: Detail) -> Row | None:
@@ -142,7 +141,6 @@ def _lateness(detail: Detail, late: Row) -> str:
             f"Rank {late['rank']} is the last to arrive at {late['late_count']:,} of "
             f"{plural(late['collectives'], 'collective')}, and the others spend {share} of their steps waiting.",
             doing,
-            " Making the other ranks faster gains nothing.",
         ]
     )
 

@@ -1,0 +1,70 @@
+import os
+import shutil
+from urllib.parse import urlsplit
+from uuid import uuid4
+
+import pytest
+from pictured import gpu_trace, late_rank_traces
+
+# Without these, Chromium calls its makers' services at every start.
+QUIET = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
+QUIET += ["--disable-component-update", "--disable-sync"]
+
+
+def unavailable(what):
+    (pytest.fail if os.environ.get("ETGRAPH_REQUIRE_BROWSER") else pytest.skip)(f"{what} is not installed")
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    try:
+        from playwright.sync_api import sync_playwright
+    except ImportError:
+        unavailable("playwright")
+    program = shutil.which("chromium") or shutil.which("chromium-browser") or unavailable("chromium")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=program, args=QUIET)
+        yield browser
+        browser.close()
+
+
+@pytest.fixture
+def page(chromium):
+    """Lists its `requests` and `errors`. Any request but to a file or this machine is aborted."""
+    context = chromium.new_context(viewport={"width": 1240, "height": 900}, service_workers="block")
+    page = context.new_page()
+    page.set_default_timeout(60_000)
+    page.requests, page.errors = [], []
+
+    def guard(route):
+        address = urlsplit(route.request.url)
+        local = address.scheme == "file" or address.hostname in ("127.0.0.1", "localhost")
+        route.continue_() if local else route.abort()
+
+    context.route("**/*", guard)
+    page.on("request", lambda request: page.requests.append(request.url))
+    page.on("console", lambda message: message.type == "error" and page.errors.append(message.text))
+    page.on("pageerror", lambda error: page.errors.append(str(error)))
+    yield page
+    context.close()
+
+
+def stored(store, folder, traces):
+    """The trace files are gone before any test sees the run."""
+    name = f"test-{uuid4().hex[:10]}"
+    for trace in traces:
+        trace.write(folder)
+    store.ingest(folder, run=name)
+    shutil.rmtree(folder)
+    yield name
+    store.remove(name)
+
+
+@pytest.fixture(scope="session")
+def gpu_run(store, tmp_path_factory):
+    yield from stored(store, tmp_path_factory.mktemp("gpu"), [gpu_trace()])
+
+
+@pytest.fixture(scope="session")
+def late_rank_run(store, tmp_path_factory):
+    yield from stored(store, tmp_path_factory.mktemp("ranks"), late_rank_traces())
