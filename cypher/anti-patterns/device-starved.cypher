@@ -22,6 +22,9 @@ WHERE EXISTS { (before)-[:NEXT]->() }
   AND NOT CASE WHEN g.cause = 'host' THEN EXISTS {
     (n)-[:CALLS*0..]->(m:Runtime) WHERE m.name =~ '.*(Malloc|Alloc|Free).*' AND 2 * m.dur_ns > g.blamed_ns
   } ELSE false END
+  // Recording an execution trace slows every op, so that a few hundred small ones look like one long stretch.
+  AND CASE WHEN g.cause = 'host' AND 'execution trace' IN r.has
+           THEN EXISTS { (n)-[:CALLS*0..]->(x) WHERE 2 * x.self_ns > g.blamed_ns } ELSE true END
 // Had a sync not blocked the host, it would have been that much further on.
 WITH r, g, n, scope, reduce(ns = 0, wait IN [(before)<-[w:WAITS_FOR]-(:Runtime) WHERE w.kind IN ['sync', 'copy']
                                              | w.wait_ns] | ns + wait) AS blocked

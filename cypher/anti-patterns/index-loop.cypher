@@ -13,10 +13,10 @@ WHERE t.step = coalesce($step, t.step) AND t.backward IS NULL AND t.count >= $mi
 WITH r, collect(DISTINCT coalesce(t.scope, '')) AS scopes
 MATCH (o:Operator {run_id: r.id})
 WHERE coalesce(o.scope, '') IN scopes AND o.step = coalesce($step, o.step) AND o.backward IS NULL
-MATCH (o)-[use:READS|WRITES]->(t) WHERE use.shape IS NOT NULL OR use.in_place
-WITH r, o, use, t, coalesce(use.shape, t.shape) AS shape ORDER BY o.id
-WITH r, o.rank AS rank, o.step AS step, o.scope AS scope, o.name AS name, use.arg AS arg, t.buffer AS buffer, shape,
-     collect(DISTINCT o) AS ops, count(DISTINCT coalesce(use.offset, t.offset, 0)) AS rows
+MATCH (o)-[access:READS|WRITES]->(t) WHERE access.shape IS NOT NULL OR access.in_place
+WITH r, o, access, t, coalesce(access.shape, t.shape) AS shape ORDER BY o.id
+WITH r, o.rank AS rank, o.step AS step, o.scope AS scope, o.name AS name, access.arg AS arg, t.buffer AS buffer, shape,
+     collect(DISTINCT o) AS ops, count(DISTINCT coalesce(access.offset, t.offset, 0)) AS rows
 WHERE rows >= $min_rows AND size(ops) >= $min_rows AND reduce(n = 1, size IN shape | n * size) <= $max_elements
 CALL (ops) {
   UNWIND range(1, size(ops) - 1) AS i

@@ -40,12 +40,12 @@ UNION ALL
 }
 // Breadth first, a level at a time: residual connections make far too many paths to list.
 WITH r, reduce(walk = {seen: starts, levels: [starts]}, level IN range(1, toInteger($depth)) |
-  CASE WHEN size(walk.levels[-1]) = 0 THEN walk ELSE head([next IN [COLLECT {
+  CASE WHEN size(walk.levels[-1]) = 0 THEN walk ELSE head([fresh IN [COLLECT {
     UNWIND walk.levels[-1] AS via
     MATCH (via)<-[:FEEDS]-(o)
     WITH DISTINCT o WHERE NOT o IN walk.seen
     RETURN o
-  }] | {seen: walk.seen + next, levels: walk.levels + [next]}]) END).levels AS levels
+  }] | {seen: walk.seen + fresh, levels: walk.levels + [fresh]}]) END).levels AS levels
 UNWIND range(0, size(levels) - 1) AS depth
 CALL (levels, depth) {
   UNWIND levels[depth] AS o

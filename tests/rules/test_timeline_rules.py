@@ -186,6 +186,12 @@ def test_device_starved(store, ingest):
     assert found(store, run, "device-starved") == [("", "aten::sort", 1, 3000, 3000)]
 
 
+def test_device_starved_spares_small_ops_that_an_execution_trace_slows(store, ingest):
+    trace = between_kernels(lambda t: [t.call("aten::narrow", us=31) for _ in range(100)])
+    assert found(store, ingest(trace), "device-starved") == []
+    assert found(store, ingest(trace, execution_trace=False), "device-starved") == [("", "aten::narrow", 1, 3002, 3002)]
+
+
 def test_device_starved_leaves_loading_to_its_own_rule(store, ingest):
     run = ingest(between_kernels(lambda t: t.loader(30_000)))
     assert {row["rule"] for row in store.query("anti-patterns", runs=run)} == {"input-stall"}
