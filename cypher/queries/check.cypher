@@ -42,7 +42,7 @@ UNWIND [run IN runs WHERE run.id <> new.id] AS base
 WITH new, df, squares, collect(base) AS bases, sum(base.n) AS n, percentileCont(base.median, 0.5) AS usual
 UNWIND bases AS base
 WITH * ORDER BY abs(base.median - usual), base.name
-WITH new, bases, df, squares, n, toInteger(usual) AS usual, head(collect(base.name)) AS nearest,
+WITH new, df, squares, n, toInteger(usual) AS usual, collect(base.id) AS bases, head(collect(base.name)) AS nearest,
      percentileCont(abs(base.median - usual), 0.5) AS spread
 // Between steps: as in `trend`. Between runs: three spreads are two standard deviations.
 WITH *, CASE WHEN df > 0 THEN (2 + 4.0 / df) * 1.86 * sqrt(squares / df * (1.0 / n + 1.0 / new.n)) END AS of_steps,
@@ -51,9 +51,9 @@ WITH new, bases, usual, nearest, toInteger(new.median) - usual AS delta, toInteg
      toInteger(round(CASE WHEN of_runs > of_steps THEN of_runs ELSE coalesce(of_steps, of_runs) END)) AS noise
 
 CALL (new, bases) {
-  UNWIND bases + new AS run
-  MATCH (c:Check {run_id: run.id})
-  WITH run.id = new.id AS judged, c, c.key IN $lenient_checks AS lenient
+  UNWIND bases + new.id AS id
+  MATCH (c:Check {run_id: id})
+  WITH id = new.id AS judged, c, c.key IN $lenient_checks AS lenient
   WHERE coalesce(c.key IN $checks, true) OR lenient AND NOT judged
   OPTIONAL MATCH (c)-[:FOUND]->(f:Finding) WHERE coalesce(f.rank = $rank, true)
   WITH * ORDER BY coalesce(f.critical_ns, -1) DESC, f.scope

@@ -37,7 +37,7 @@ WITH collect({id: r.id, name: r.name, steps: steps, n: n, total: total, squares:
 WITH runs, head([run IN runs WHERE $base IN ['', run.name]]) AS base WHERE base IS NOT NULL
 UNWIND [run IN runs WHERE run.name = $new OR $new = '' AND run.id <> base.id] AS new
 // Student's t for two means, where 2 + 4/df stands in for its table. It remains to multiply by the root of the squares.
-WITH base, new, base.n + new.n - 2 AS df
+WITH base, new, min(base.n + new.n - 2) AS df
 WITH base, new, CASE WHEN df > 0 THEN (2 + 4.0 / df) * sqrt((1.0 / base.n + 1.0 / new.n) / df) END AS margin
 
 CALL (base, new) {
@@ -109,12 +109,15 @@ CALL (base, new) {
   ORDER BY row.was.total % base.n DESC, place
   WITH collect([row, place]) AS rows, sum(row.was.total / base.n) AS rounded
   UNWIND range(0, size(rows) - 1) AS i
-  WITH rows[i][0] AS row, rows[i][1] AS place, toInteger(i < base.total / base.n - rounded) AS extra
+  // Aggregating drops the whole list from each row. A sort would count it against the memory limit once per row.
+  WITH i, rounded, head(collect(rows[i])) AS pair
+  WITH pair[0] AS row, pair[1] AS place, toInteger(i < base.total / base.n - rounded) AS extra
   ORDER BY row.now.total % new.n DESC, place
   WITH collect([row, extra]) AS rows, sum(row.now.total / new.n) AS rounded
   UNWIND range(0, size(rows) - 1) AS i
-  RETURN rows[i][0] AS row, rows[i][0].was.total / base.n + rows[i][1] AS base_ns,
-         rows[i][0].now.total / new.n + toInteger(i < new.total / new.n - rounded) AS new_ns
+  WITH i, rounded, head(collect(rows[i])) AS pair
+  RETURN pair[0] AS row, pair[0].was.total / base.n + pair[1] AS base_ns,
+         pair[0].now.total / new.n + toInteger(i < new.total / new.n - rounded) AS new_ns
 }
 
 WITH *, row.was AS was, row.now AS now, new_ns - base_ns AS delta_ns

@@ -42,7 +42,8 @@ ORDER BY CASE $order WHEN 'name' THEN null WHEN 'ingested' THEN r.ingested_at
                      ELSE coalesce(r.recorded_at, r.ingested_at) END, r.name
 WITH collect(point) AS points
 UNWIND range(0, size(points) - 1) AS i
-WITH i, points[i] AS now, last([point IN points[..i] WHERE point.median IS NOT NULL]) AS was
+// Aggregating drops the whole list from each row. The last sort would count it against the memory limit once per row.
+WITH i, head(collect(points[i])) AS now, head(collect(last([p IN points[..i] WHERE p.median IS NOT NULL]))) AS was
 WITH *, now.median - was.median AS change, was.n + now.n - 2 AS df
 // Student's t, where 2 + 4/df stands in for its table. A median's standard error is 1.86 spreads over the root of n.
 WITH *, CASE WHEN df > 0 THEN toInteger(round((2 + 4.0 / df) * 1.86 * sqrt(

@@ -54,12 +54,16 @@ def main_cause(rows: Sequence[Row]) -> dict[str, Any]:
         return {}
     outer = max(by_top_scope(rows), key=lambda row: row["delta_ns"])
     worst = max((row for row in rows if row["scope"].partition("/")[0] == outer["scope"]), key=lambda r: r["delta_ns"])
-    place = f" in {worst['scope']}" if worst["scope"] else ""
+    place = _place(worst)
     marks = ", ".join(["backward"] * worst["backward"] + [worst["cause"]] + ["new"] * (worst["status"] == "appeared"))
     detail = f"{short_name(worst['name'])}{place} ({marks}), {signed(worst['delta_ns'])} per step"
-    if outer["scope"] and outer["delta_ns"] != worst["delta_ns"]:
+    if outer["scope"] and outer["scope"] != worst["name"] and outer["delta_ns"] != worst["delta_ns"]:
         detail = f"{outer['scope']}, {signed(outer['delta_ns'])} per step. Its largest part is {detail}"
     return {"name": worst["name"], "scope": worst["scope"], "detail": detail}
+
+
+def _place(row: Row) -> str:
+    return f" in {row['scope']}" if row["scope"] not in ("", row["name"]) else ""
 
 
 def diff(rows: Sequence[Row], layout: Layout) -> list[str]:
@@ -133,7 +137,7 @@ def verdict(rows: Sequence[Row], layout: Layout) -> list[str]:
     if step["detail"]:
         lines += _wrapped(f"Cause: {step['detail']}.", layout, " " * 6)
     for row in findings:
-        what = short_name(row["name"] or "") + (f" in {row['scope']}" if row["scope"] else "")
+        what = short_name(row["name"] or "") + _place(row)
         share = None if row["critical_share"] is None else f"{percent(row['critical_share'])} of the path"
         seen = ", ".join(filter(None, (what, share, row["detail"])))
         lines += _wrapped(f"New finding, {row['check']}: {seen}. {row['advice']}", layout, "FAIL  ")
