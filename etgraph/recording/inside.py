@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import atexit
+import functools
 import json
 import os
 import sys
 import threading
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from multiprocessing.util import Finalize
+from typing import Any
 
 import torch
 
@@ -27,8 +29,19 @@ def attach(request: str, *, leading: bool) -> None:
     watcher = _Watcher(Settings(**fields["settings"]), fields["label"])
     watch_steps(watcher.stepped)
     atexit.register(watcher.close)
+    for owner, method in ((torch.profiler.profile, "start"), (torch.autograd.profiler.profile, "__enter__")):
+        setattr(owner, method, _preceded(getattr(owner, method), watcher.give_way))
     if leading and threading.current_thread() is threading.main_thread():
         watcher.begin()
+
+
+def _preceded(function: Callable[..., Any], first: Callable[[], None]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def both(*args: Any, **kwargs: Any) -> Any:
+        first()
+        return function(*args, **kwargs)
+
+    return both
 
 
 class _Watcher:
@@ -79,6 +92,17 @@ class _Watcher:
             recording.unmute()
             with suppress(UsageError):
                 recording.discard()
+
+    def give_way(self) -> None:
+        """A process has one profiler, and the script's own use of it must keep working."""
+        own = self._session = self._session or session.Session(self._settings, self._label)
+        if not own.closed:
+            _warn("The script starts PyTorch's profiler itself, so the capture ends here. Remove that to capture it.")
+            with _reporting_failure():
+                if own.ended_steps > own.settings.warmup:
+                    own.close()
+                else:
+                    own.abandon()
 
     def close(self) -> None:
         own = self._session

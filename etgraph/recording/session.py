@@ -150,7 +150,7 @@ class Session:
             done, warmup = self.ended_steps, self.settings.warmup
             if done == warmup + self.settings.steps:
                 self.files = publish(self._stop(), self.folder)
-                self._release()
+                self.abandon()
             elif done > warmup:
                 self._prepared(self.settings).begin_step(done)
             else:
@@ -175,7 +175,7 @@ class Session:
                 self.shortfall = f"The capture ended after {done} step(s), all warm-up. {kept}; lower the warm-up."
             if draft is not None and (keep_empty or draft.has_operators()):
                 self.files = publish(draft, self.folder)
-            self._release()
+            self.abandon()
 
     def leave_to_parent(self) -> Recording | None:
         """In a forked child: stand down without touching any file. Returns the recording that it inherited."""
@@ -206,7 +206,8 @@ class Session:
         markers.record_levels(None)
         return recording.stop(last_step_counts=last_step_counts)
 
-    def _release(self) -> None:
+    def abandon(self) -> None:
+        """Free the profiler, and delete whatever has not been published."""
         self.closed, Session.current = True, None
         markers.record_levels(None)
         recording, self._recording = self._recording, None
@@ -221,7 +222,7 @@ class Session:
         try:
             yield
         except BaseException as error:
-            self._release()
+            self.abandon()
             if isinstance(error, OSError):
                 raise unwritable(self.folder, error) from error
             raise

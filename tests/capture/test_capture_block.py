@@ -1,0 +1,149 @@
+"""`with etgraph.capture(...)`, in this process."""
+
+import pytest
+from recorded import annotations, events, listing, load, need_torch, pairs, steps
+
+import etgraph
+
+
+@pytest.fixture
+def torch():
+    need_torch()
+    import torch
+
+    return torch
+
+
+@pytest.fixture
+def loop(torch, tmp_path):
+    """Captures `count` iterations of `body`, each inside an annotation that gives its number."""
+
+    def run(count, body=lambda index: None, **options):
+        x = torch.ones(4, 4)
+        with etgraph.capture(tmp_path, **options) as capture:
+            for index in range(count):
+                with capture.scope(f"turn {index}"):
+                    torch.mm(x, x).relu()
+                body(index)
+                capture.step()
+        return capture
+
+    return run
+
+
+def turns(folder):
+    return [int(name[5:]) for name in annotations(folder) if name.startswith("turn ")]
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({}, [2, 3, 4]),
+        ({"warmup": 0, "steps": 2}, [0, 1]),
+        ({"warmup": 1, "steps": 1}, [1]),
+        ({"warmup": 5}, [5, 6, 7]),
+    ],
+)
+def test_the_steps_after_the_warm_up_are_recorded(loop, tmp_path, options, expected):
+    capture = loop(10, **options)
+    assert steps(tmp_path) == turns(tmp_path) == expected
+    assert listing(tmp_path) == sorted(path.name for path in capture.files) == pairs(0)
+
+
+def test_the_pair_links_and_has_shapes_and_data_flow(loop, tmp_path, ingest, store):
+    loop(5)
+    run = ingest(tmp_path)
+    [summary] = store.query("summary", runs=run)
+    assert (summary["steps"], summary["linked_share"], summary["link_method"]) == (3, 1, "record_function_id")
+    rows = store.cypher(
+        "MATCH (r:Run {name: $run}) MATCH (a:Op {run_id: r.id, step: 3})-[:FEEDS]->(b) "
+        "RETURN a.name AS a, b.name AS b, a.shapes AS shapes, a.scope AS scope",
+        {"run": run},
+    )
+    assert rows.rows == [{"a": "aten::mm", "b": "aten::relu", "shapes": "[[4,4],[4,4]]", "scope": "turn 3"}]
+
+
+def test_what_follows_a_short_loop_is_no_step(loop, tmp_path):
+    loop(4)
+    assert steps(tmp_path) == [2, 3]
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_a_loop_that_ends_in_its_warm_up_keeps_its_first_step(loop, tmp_path, count):
+    with pytest.warns(UserWarning, match="all warm-up"):
+        loop(count)
+    assert steps(tmp_path) == turns(tmp_path) == [0]
+    assert listing(tmp_path) == pairs(0)
+
+
+def test_a_block_without_steps_is_one_step(torch, tmp_path):
+    with etgraph.capture(tmp_path):
+        torch.ones(3).sum()
+    assert steps(tmp_path) == [0]
+    assert "aten::sum" in [event["name"] for event in events(tmp_path)]
+
+
+def test_an_exception_leaves_whole_files_and_a_free_profiler(loop, tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        loop(9, lambda index: 1 / (index - 3))
+    assert (steps(tmp_path), turns(tmp_path)) == ([2], [2, 3])
+    assert [row["valid"] for row in etgraph.validate(tmp_path)] == [True, True]
+    loop(5, replace=True)
+    assert steps(tmp_path) == [2, 3, 4]
+
+
+def test_an_annotation_may_span_the_warm_up(torch, loop, tmp_path):
+    epoch = torch.profiler.record_function("epoch")
+    loop(6, lambda index: epoch.__enter__() if index == 0 else index == 3 and epoch.__exit__(None, None, None))
+    assert steps(tmp_path) == [2, 3, 4]
+    assert "epoch" not in [node["name"] for node in load(tmp_path / "rank0.et.json.gz")["nodes"]]
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_forked_loader_workers_stay_out_of_the_files(torch, loop, tmp_path):
+    rows = torch.utils.data.TensorDataset(torch.ones(400, 2))
+    loader = torch.utils.data.DataLoader(rows, batch_size=200, num_workers=1, multiprocessing_context="fork")
+    loop(5, lambda index: list(loader))
+    assert steps(tmp_path) == [2, 3, 4]
+    assert "aten::stack" not in [node["name"] for node in load(tmp_path / "rank0.et.json.gz")["nodes"]]
+
+
+@pytest.mark.parametrize(("level", "expected"), [(None, {"outer", "inner"}), (1, {"outer"}), (0, set())])
+def test_levels_switch_markers_off(loop, tmp_path, level, expected):
+    @etgraph.scope("outer")
+    def library_code(_):
+        with etgraph.scope("inner", level=2):
+            pass
+
+    loop(5, library_code, level=level)
+    assert {"outer", "inner"} & set(annotations(tmp_path)) == expected
+
+
+def test_stacks_and_memory(loop, tmp_path, ingest, store):
+    loop(5, stacks=True, memory=True)
+    [run] = store.runs(ingest(tmp_path))
+    assert {"stacks", "memory"} <= set(run["has"])
+    assert run["steps"] == 3
+
+
+def test_the_timeline_alone_replaces_a_whole_pair(loop, tmp_path):
+    loop(5)
+    loop(5, execution_trace=False, shapes=False, replace=True)
+    assert listing(tmp_path) == ["rank0.kineto.json.gz"]
+    assert turns(tmp_path) == [2, 3, 4]
+    assert not any("Input Dims" in event.get("args", {}) for event in events(tmp_path))
+
+
+def test_an_earlier_capture_is_left_as_it_is(loop, tmp_path):
+    [file, _] = loop(5).files
+    before = file.read_bytes()
+    with pytest.raises(etgraph.UsageError, match="earlier capture"):
+        loop(5)
+    assert file.read_bytes() == before
+
+
+def test_there_is_one_profiler_per_process(torch, loop, tmp_path):
+    with pytest.raises(etgraph.UsageError, match="already running"):
+        loop(5, lambda index: etgraph.capture(tmp_path / "inner").__enter__())
+    with torch.profiler.profile(), pytest.raises(etgraph.UsageError, match="already running"):
+        loop(5, replace=True)

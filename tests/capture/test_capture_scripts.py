@@ -1,0 +1,141 @@
+"""`etgraph capture`, on scripts that know nothing of it."""
+
+import os
+import socket
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from recorded import annotations, events, listing, load, need_torch, pairs, steps
+
+DDP_SCRIPT = Path(__file__).parent / "scripts" / "ddp_training.py"
+LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "OMP_NUM_THREADS": "1"}
+PRELUDE = """
+import sys, torch
+
+def trainer(kind=torch.optim.SGD):
+    model = torch.nn.Linear(4, 4)
+    optimizer = kind(model.parameters(), lr=0.1)
+    def train():
+        model(torch.ones(4)).sum().backward()
+        with torch.profiler.record_function("update"):
+            optimizer.step()
+    return train
+"""
+
+
+@pytest.fixture(autouse=True)
+def _torch():
+    need_torch()
+
+
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+@pytest.fixture
+def capture(cli, tmp_path, out):
+    def run(code, *options, status=0):
+        (tmp_path / "train.py").write_text(PRELUDE + textwrap.dedent(code))
+        return cli("capture", "-o", out.name, *options, "--", "train.py", "--debug", "-o", status=status, cwd=tmp_path)
+
+    return run
+
+
+def torchrun():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    return ["--nproc-per-node", "2", "--master-addr", "127.0.0.1", "--master-port", str(port)]
+
+
+def test_two_gloo_ranks_from_capture_to_report(cli, out, ingest, store, tmp_path):
+    cli("capture", "-o", out, "--", "torchrun", *torchrun(), DDP_SCRIPT, env=LOOPBACK)
+    assert listing(out) == pairs(0, 1)
+    run = ingest(out)
+    summary = store.query("summary", runs=run)
+    assert [(row["rank"], row["steps"]) for row in summary] == [(0, 3), (1, 3)]
+    assert min(row["linked_share"] for row in summary) >= 0.99
+    assert store.query("stragglers", runs=run)[0]["rank"] == 1
+    worst = max(store.query("critical-path", runs=run, rank=1), key=lambda row: row["critical_ns"])
+    assert worst["cause"] == "input"
+    assert run in store.report(run, tmp_path / "report.html").read_text(encoding="utf-8")
+
+
+def test_inside_torchrun(out):
+    launcher = [sys.executable, "-m", "torch.distributed.run", *torchrun()]
+    command = [*launcher, "-m", "etgraph", "capture", "-o", out, "--steps", "1", "--", DDP_SCRIPT]
+    done = subprocess.run(command, env=os.environ | LOOPBACK, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    assert listing(out) == pairs(0, 1)
+    assert [steps(out, rank) for rank in (0, 1)] == [[2], [2]]
+    assert load(out / "rank1.kineto.json.gz")["distributedInfo"]["rank"] == 1
+
+
+def test_two_optimizers_make_one_step_and_the_status_is_kept(capture, out, ingest, store):
+    code = """
+        import os
+        os.chdir("..")
+        first, second = trainer(), trainer(torch.optim.Adam)
+        for _ in range(7):
+            first()
+            second()
+        print(__name__, sys.argv, sys.modules.get("pandas", "unblocked"))
+        sys.exit(7)
+    """
+    assert capture(code, status=7).stdout == "__main__ ['train.py', '--debug', '-o'] unblocked\n"
+    assert steps(out) == [2, 3, 4]
+    order = [name.partition("#")[2] for name in annotations(out) if name.startswith("Optimizer.step")]
+    assert order == ["SGD.step", "Adam.step"] * 3
+    # Each step ends inside `update`, which must not become the scope of the next one.
+    scopes = {row["scope"] for row in store.query("critical-path", runs=ingest(out)) if row["name"] == "aten::linear"}
+    assert scopes == {""}
+
+
+def test_a_script_that_raises(tmp_path, out):
+    code = "train = trainer()\nfor index in range(9):\n    train()\n    1 / (index - 3)"
+    (tmp_path / "train.py").write_text(PRELUDE + code)
+    command = [sys.executable, "-m", "etgraph", "capture", "-o", out, "--", tmp_path / "train.py"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert done.returncode == 1
+    assert "ZeroDivisionError" in done.stderr
+    assert "ended after 2 of the 3 steps" in done.stderr
+    assert (steps(out), listing(out)) == ([2, 3], pairs(0))
+
+
+def test_a_script_without_an_optimizer_is_one_step(capture, out):
+    assert "No optimizer stepped" in capture("torch.ones(3).tanh()").stderr
+    assert steps(out) == [0]
+    assert "aten::tanh" in [event["name"] for event in events(out)]
+
+
+def test_a_script_s_own_profiler_keeps_working_and_to_record_nothing_is_an_error(capture, out):
+    code = """
+        with torch.profiler.profile() as own:
+            trainer()()
+        print("aten::linear" in [event.name for event in own.events()])
+    """
+    done = capture(code, status=2)
+    assert done.stdout == "True\n"
+    assert "profiler itself" in done.stderr
+    assert "Nothing was recorded" in done.stderr
+    assert listing(out) == []
+
+
+@pytest.mark.parametrize("method", ["spawn", "fork"])
+def test_a_worker_that_the_script_starts_is_captured_in_its_place(capture, out, method):
+    code = f"""
+        def work(_):
+            train = trainer()
+            for _ in range(4):
+                train()
+
+        if __name__ == "__main__":
+            torch.ones(3).tanh()
+            torch.multiprocessing.start_processes(work, start_method="{method}")
+    """
+    assert "failed" not in capture(code).stderr
+    assert (steps(out), listing(out)) == ([2, 3], pairs(0))
