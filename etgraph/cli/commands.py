@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import etgraph
-from etgraph.cli import asking, capturing, comparing, db, storing, viewing
+from etgraph.cli import asking, capturing, comparing, db, demo, storing, viewing
 
 app = typer.Typer(
     help="Load PyTorch traces into Neo4j, and ask where the time goes. New here? Try `etgraph demo`.",
@@ -35,6 +35,7 @@ def _options(
 
 
 for command in (
+    demo.demo,
     capturing.capture,
     storing.ingest,
     storing.validate,
