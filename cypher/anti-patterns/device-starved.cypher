@@ -1,7 +1,7 @@
 // The device sits idle for long stretches while the host is busy with something else.
 // Left out are the trace's edges, and what input-stall, host-pause, recompile, allocator-churn and the rules on syncs
 //   explain.
-// needs: kernels
+// needs: kernels, every op
 // param min_gap_ns = 1000000: The shortest gap that counts, as in nsys-ai
 // param pause_ns = 10000000: Untraced stretches of this length are left to host-pause
 // param min_share = 0.05: The least share of the steps that the gaps take together, as for input-stall
@@ -9,7 +9,7 @@
 // advice: Move this host work off the step's path: do it ahead of time, on another thread or on the device, or queue
 //   kernels before it.
 MATCH (r:Run) WHERE r.name IN $runs
-MATCH (g:Gap {run_id: r.id})
+MATCH (g:Gap {run_id: r.id}) USING INDEX g:Gap(run_id)
 WHERE g.step = coalesce($step, g.step) AND g.dur_ns >= $min_gap_ns AND g.cause IN ['host', 'untraced']
 MATCH (before)<-[:FOLLOWS]-(g)-[:CAUSED_BY]->(n)
 WITH r, g, n, before, coalesce(CASE WHEN g.cause = 'untraced' THEN n.inner_scope END, n.scope) AS scope

@@ -1,6 +1,6 @@
 // The step waits while the host runs no op: garbage collection, plain Python, I/O or sleep.
 // Left out are the trace's two ends, where the profiler itself works, data loading and compilation.
-// needs: timeline
+// needs: timeline, every op
 // param min_ns = 10000000: The shortest pause. Python between two ops takes a hundredth of this, and a busy machine
 //   takes the core away for a few milliseconds
 // param min_share = 0.02: The least share of the steps that the pauses take together, twice the usual noise
@@ -8,7 +8,8 @@
 // advice: Find what runs there (profile with with_stack=True). Move I/O and logging to another thread; for garbage
 //   collection, call gc.freeze() or collect at the same steps on all ranks.
 MATCH (r:Run) WHERE r.name IN $runs
-WITH r, COLLECT { MATCH (g:Gap {run_id: r.id}) WHERE g.dur_ns >= $min_ns / 10 RETURN g } AS long_gaps
+WITH r, COLLECT { MATCH (g:Gap {run_id: r.id}) USING INDEX g:Gap(run_id)
+  WHERE g.dur_ns >= $min_ns / 10 RETURN g } AS long_gaps
 CALL (r) {
   MATCH (r)-[:HAS_RANK]->(k:Rank)-[:HAS_STEP]->(s:Step)
   RETURN k.rank AS rank, collect(s) AS steps, min(s.start_ns) AS opening, max(s.start_ns + s.dur_ns) AS closing
@@ -17,7 +18,8 @@ WITH *, [g IN long_gaps WHERE g.rank = rank | [g.start_ns, g.start_ns + g.dur_ns
 UNWIND [s IN steps WHERE s.step = coalesce($step, s.step)] AS s
 MATCH (s)-[c:CRITICAL]->(n)
 WHERE c.dur_ns >= $min_ns AND (c.cause = 'untraced' OR n.name = 'Python GC')
-WITH r, rank, gaps, c, n, coalesce(n.inner_scope, n.scope) AS scope, n:Thread OR EXISTS { (n)<-[:MARKED_BY]-() } AS bare,
+WITH r, rank, gaps, c, n, coalesce(n.inner_scope, n.scope) AS scope,
+     n:Thread OR EXISTS { (n)<-[:MARKED_BY]-() } AS bare,
      c.start_ns = opening OR c.start_ns + c.dur_ns = closing AS at_edge
 WHERE NOT (bare AND at_edge) AND NOT EXISTS {
   (n)<-[:CALLS*0..]-(outer) WHERE outer.name =~ 'dynamo|entire_frame_compile|.*dynamo_timed.|.*profiler/profiler.py.*'

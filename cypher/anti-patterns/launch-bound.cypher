@@ -1,13 +1,13 @@
 // The host cannot launch kernels as fast as the device finishes them.
 // Idle time is left out where it goes to the data loader, the optimizer or a sync, which have rules of their own.
-// needs: kernels
+// needs: kernels, every op
 // param max_gap_ns = 1000000: Longer gaps are more than dispatch, and are left to device-starved
 // param min_gaps = 10: The fewest gaps that make a pattern
 // param min_share = 0.15: The least share of the steps that the gaps take. TraceLens warns above 15% idle
 // column cost_ns: The short gaps in which the device waited for the next launch
 // advice: Launch fewer, larger kernels: CUDA graphs, torch.compile (mode="reduce-overhead") or a larger batch.
 MATCH (r:Run) WHERE r.name IN $runs
-MATCH (g:Gap {run_id: r.id})
+MATCH (g:Gap {run_id: r.id}) USING INDEX g:Gap(run_id)
 WHERE g.step = coalesce($step, g.step) AND g.dur_ns < $max_gap_ns AND g.cause IN ['host', 'untraced', 'launch']
 MATCH (before)<-[:FOLLOWS]-(g)-[:CAUSED_BY]->(n)
 WHERE NOT coalesce(n.inner_scope, n.scope, '') =~ '(?s)(.*/)?Optimizer[.][^/]*'

@@ -25,7 +25,9 @@ WITH r, o.rank AS rank, o.step AS step,
 WITH r, collect({rank: rank, step: step, reads: reads}) AS steps
 // GradScaler makes the first read after it has looked for infinities.
 WITH r, steps, COLLECT {
-  MATCH (u:Operator {run_id: r.id, name: 'aten::_amp_foreach_non_finite_check_and_unscale_'}) RETURN u
+  MATCH (u:Operator {run_id: r.id, name: 'aten::_amp_foreach_non_finite_check_and_unscale_'})
+  USING INDEX u:Operator(run_id)
+  RETURN u
 } AS checks
 UNWIND steps AS s
 WITH r, s.rank AS rank, s.reads AS reads, head([u IN checks WHERE u.rank = s.rank AND u.step = s.step]) AS check

@@ -14,7 +14,8 @@ MATCH (r:Run)-[:HAS_RANK]->(k:Rank)-[:HAS_THREAD]->(t:Thread)
 WHERE r.name IN $runs AND ($rank IS NULL OR k.rank = $rank)
 MATCH (t) (()-[:CALLS]->(inside WHERE inside.depth <= $max_depth))+ (o)
 WHERE $step IS NULL OR o.step = $step
-WITH r, k, o, [op IN inside | CASE WHEN op.name STARTS WITH 'ProfilerStep#' THEN 'ProfilerStep' ELSE op.name END] AS chain
+WITH r, k, o, [op IN inside | CASE WHEN op.name STARTS WITH 'ProfilerStep#'
+     THEN 'ProfilerStep' ELSE op.name END] AS chain
 WITH r.name AS run, k.rank AS rank, chain, count(*) AS count,
      CASE WHEN count(o.dur_ns) > 0 THEN sum(o.dur_ns) END AS dur_ns,
      CASE WHEN count(o.self_ns) > 0 THEN sum(o.self_ns) END AS self_ns,

@@ -9,7 +9,7 @@
 // column recorded_at: When it was recorded
 // column ingested_at: When it was stored
 // table: run, ranks, steps, step_ns, recorded_at, tags
-MATCH (r:Run) WHERE r.name IN $runs
+MATCH (r:Run:EtgraphRun) WHERE r.name IN $runs
 WITH r, [(r)-[:HAS_STEP]->(s:JobStep) | s] AS job
 WITH r, CASE WHEN size(job) > 0 THEN job ELSE [(r)-[:HAS_RANK]->()-[:HAS_STEP]->(s:Step) | s] END AS steps
 UNWIND CASE WHEN size(steps) > 0 THEN steps ELSE [null] END AS s

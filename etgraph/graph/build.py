@@ -56,6 +56,7 @@ def _run_properties(run: RunAnalysis) -> dict[str, Any]:
     ranks = [analysis.rank for analysis in run.ranks]
     has = {
         "timeline": any(analysis.windows for analysis in run.ranks),
+        "every op": any(rank.has_timeline for rank in ranks) and not any(rank.thinned for rank in ranks),
         "execution trace": any(rank.et_nodes for rank in ranks),
         "kernels": any(len(analysis.track.kernels) for analysis in run.ranks),
         "collectives": bool(run.collectives),

@@ -500,6 +500,7 @@ RELATIONSHIPS = (
 
 NEEDS = {
     "timeline": "a timeline",
+    "every op": "a timeline with all its ops",
     "execution trace": "an execution trace",
     "kernels": "timed device activity",
     "collectives": "collectives",

@@ -13,9 +13,13 @@ from etgraph.link.merge import Merged, merge
 from etgraph.link.pairing import Pair
 from etgraph.model import names
 from etgraph.model.columns import NONE, UNKNOWN, Ints, filled, ints, take, where
-from etgraph.model.kinds import KernelKind
+from etgraph.model.kinds import KernelKind, OpKind
 from etgraph.model.rank import DataFlow, KernelDetails, Kernels, Link, Rank
 from etgraph.model.traces import DeviceEvents, DeviceNode, ExecutionTrace, Timeline
+
+_ENOUGH_IDS = 1000
+# In whole recordings, 99% of ids or more have a neighbour.
+_NEIGHBOURED = 0.8
 
 
 def assemble(pair: Pair) -> Rank:
@@ -40,6 +44,12 @@ def assemble(pair: Pair) -> Rank:
     else:
         assert trace is not None
         events, launch, dur_ns = _from_device_nodes(trace, merged)
+    thinned = timeline is not None and _is_thinned(timeline)
+    if timeline and thinned:
+        warnings.append(
+            f"{timeline.file}: its ids show that many ops were removed from it. Their time counts as untraced, "
+            "and the rules about pauses do not apply."
+        )
     kernels, kernel_details = _in_stream_order(events, launch, dur_ns)
     kernel_details.comms = describe_collectives(merged.ops, merged.details.comms, kernels, kernel_details.comms)
     return Rank(
@@ -55,6 +65,7 @@ def assemble(pair: Pair) -> Rank:
         memory=timeline.memory if timeline else None,
         link=link,
         has_timeline=timeline is not None,
+        thinned=thinned,
         et_nodes=len(trace.id) + len(trace.device_nodes) if trace else None,
         et_schema=trace.schema if trace else None,
         world_size=next((file.world_size for file in files if file.world_size), None),
@@ -65,6 +76,13 @@ def assemble(pair: Pair) -> Rank:
         partial=any(file.partial for file in files),
         warnings=warnings + merged.warnings,
     )
+
+
+def _is_thinned(timeline: Timeline) -> bool:
+    """The profiler numbers a thread's ops one by one, so holes in the ids show ops that were taken out."""
+    host = timeline.host
+    ids = np.unique(host.external_id[np.isin(host.kind, (OpKind.OP, OpKind.ANNOTATION)) & (host.external_id > 0)])
+    return len(ids) >= _ENOUGH_IDS and bool(np.mean(np.diff(ids) == 1) < _NEIGHBOURED) and not np.any(host.rf_id > 0)
 
 
 def _link_warnings(pair: Pair, link: Link, trace: ExecutionTrace, timeline: Timeline) -> Iterator[str]:

@@ -198,6 +198,8 @@ class Rank:
     memory: MemoryEvents | None
     link: Link | None
     has_timeline: bool
+    thinned: bool
+    """Many ops were removed from the timeline, so its pauses are not the program's."""
     et_nodes: int | None
     et_schema: str | None
     world_size: int | None
