@@ -7,8 +7,8 @@
 // column step: The step's number
 // column name: The op or kernel
 // column critical_ns: Its time on the path
-// column path: The calls down to it, eight at most
-// column links: What it waited for, and the collective that it is part of
+// column path: The calls down to it: eight at most, and none above a Python frame
+// column links: What it waited for, and its collective. With Python stacks also its step, which joins the chains
 // table: run, rank, step, name, critical_ns
 MATCH (r:Run) WHERE r.name IN $runs
 WITH r ORDER BY r.ingested_at DESC LIMIT 1
@@ -19,10 +19,11 @@ WITH r, s ORDER BY s.partial, coalesce(s.dur_ns, s.dataflow_ops, 0) DESC, s.step
 MATCH (s)-[c:CRITICAL]->(n)
 WITH r, s, n, sum(c.dur_ns) AS ns, min(c.seq) AS seq ORDER BY ns DESC, seq LIMIT toInteger($most)
 CALL (n) {
-  MATCH path = (n)<-[:LAUNCHES|CALLS|HAS_THREAD*0..8]-()
+  MATCH path = (n) (()<-[:LAUNCHES|CALLS|HAS_THREAD]-(:!Frame)){0,8}
   RETURN path ORDER BY length(path) DESC LIMIT 1
 }
 RETURN r.name AS run, n.rank AS rank, s.step AS step, n.name AS name,
        CASE WHEN s.dur_ns IS NOT NULL THEN ns END AS critical_ns, path,
-       [link = (n)-[w:WAITS_FOR|PART_OF]->() WHERE w.wait_ns > 0 OR type(w) = 'PART_OF' | link][..2] AS links
+       [link = (n)-[w:WAITS_FOR|PART_OF]->() WHERE w.wait_ns > 0 OR type(w) = 'PART_OF' | link][..2]
+       + [link = (s)-[:CRITICAL]->(n) WHERE 'stacks' IN r.has | link][..1] AS links
 ORDER BY ns DESC, seq

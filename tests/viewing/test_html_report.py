@@ -41,6 +41,15 @@ def test_it_leads_with_the_verdict_and_the_findings(cli, gpu_run, tmp_path):
     assert re.search("63.7%of the pathinput-stall.*num_workers", words(path, "findings"))
 
 
+def test_a_cause_under_half_is_not_called_the_limit(store, ingest, tmp_path):
+    t = Trace()
+    t.loader(400)
+    t.call("aten::empty", us=250)
+    t.launch("gemm_kernel", 350)
+    verdict = words(store.report(ingest(t), tmp_path / "mixed.html"), "verdict")
+    assert verdict.startswith("No single cause limits the step: data loading and device compute take the most")
+
+
 def test_a_gpu_run_draws_offline_and_zooms(page, store, gpu_run, tmp_path):
     path = store.report(gpu_run, tmp_path / "gpu.html")
     assert open_report(page, path) == ["queues-chart", "steps-chart", "timeline-chart"]

@@ -80,7 +80,7 @@ def test_a_long_query_and_the_favourites_reach_browser(page, store, private, gpu
     page.get_by_test_id("navigationFavorites").click()
     newest = page.get_by_test_id("frame").first
     for folder, title, shown in (
-        ("etgraph", "Choose the latest run", "See :help param"),
+        ("etgraph", "Choose the latest run", "See :help param for"),
         ("etgraph queries", "runs: The stored runs", "Started streaming 1 record"),
     ):
         page.get_by_test_id(f"expandFolder-{folder}").click()

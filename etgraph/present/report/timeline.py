@@ -16,7 +16,7 @@ from etgraph.present.text import duration, harmless, short_name
 
 MOST_EVENTS = 50_000
 """Of each kind: ops, kernels, path segments and changes of queue depth. One takes about 20 bytes."""
-_LEVELS = 7
+_LEVELS = 9
 _THREADS = 6
 _STREAMS = 12
 

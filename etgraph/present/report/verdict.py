@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 from etgraph.model.names import BETWEEN_OPS, STEP_MARKER
 from etgraph.present.colours import CAUSE_COLOURS
@@ -16,36 +16,77 @@ from etgraph.present.text import duration, percent
 
 # Ranks that run the same code wait about a tenth of a step for each other through jitter alone.
 _STRAGGLING_SHARE = 0.15
-# The causes that share a remedy, the verdict if they take the most time, and that remedy.
-_LIMITS = (
-    (
-        ("host", "untraced", "launch"),
-        "The host limits the step, and the device waits for it",
-        "Faster kernels would gain little. Launch fewer, larger ones (torch.compile, CUDA graphs, a larger batch), "
-        "and remove synchronisations.",
-    ),
-    (
+
+
+class _Limit(NamedTuple):
+    """Causes that share a remedy."""
+
+    causes: tuple[str, ...]
+    subject: str
+    verdict: str
+    remedy: str
+
+
+_OTHER_LIMITS = (
+    _Limit(
         ("compute",),
+        "device compute",
         "Compute on the device limits the step",
-        "Gains have to come from the kernels: lower precision, fusion, or less work.",
+        "To shorten kernels, lower the precision, fuse them, or do less work.",
     ),
-    (("input",), "Data loading limits the step", "Load in workers, ahead of the step, or make loading cheaper."),
-    (("copy",), "Copies limit the step", "Keep data on the device, or copy from pinned memory on another stream."),
-    (("comm",), "Communication limits the step", "Overlap collectives with compute, or send less."),
-    (("comm_wait",), "Waiting for other ranks limits the step", "Look at the ranks that arrive last."),
-    (
+    _Limit(
+        ("input",),
+        "data loading",
+        "Data loading limits the step",
+        "Load data in workers, ahead of the step, or make loading cheaper.",
+    ),
+    _Limit(
+        ("copy",),
+        "copies",
+        "Copies limit the step",
+        "Keep data on the device, or copy from pinned memory on another stream.",
+    ),
+    _Limit(
+        ("comm",), "communication", "Communication limits the step", "Overlap collectives with compute, or send less."
+    ),
+    _Limit(
+        ("comm_wait",),
+        "waiting for other ranks",
+        "Waiting for other ranks limits the step",
+        "Look at the ranks that arrive last.",
+    ),
+    _Limit(
         ("device_gap", "unrecorded"),
-        "The trace does not explain the largest part of the step",
+        "unexplained gaps",
+        "The trace does not explain most of the step",
         "Work is missing from the recording, as happens inside graph launches. Record without them, or for longer.",
     ),
 )
-_WITHOUT_DEVICE = {
-    "host": ("Ops on the CPU limit the step", "The trace has no device work, so gains have to come from these ops."),
-    "untraced": (
-        "Python between ops limits the step",
-        "Annotate that code with record_function, or record with stacks, to see what it does.",
+_WITH_DEVICE = (
+    _Limit(
+        ("host", "untraced", "launch"),
+        "the host",
+        "The host limits the step, and the device waits for it",
+        "To relieve the host, launch fewer, larger kernels (torch.compile, CUDA graphs, a larger batch), "
+        "and remove synchronisations.",
     ),
-}
+    *_OTHER_LIMITS,
+)
+_WITHOUT_DEVICE = (
+    _Limit(
+        ("host", "launch"),
+        "ops on the CPU",
+        "Ops on the CPU limit the step",
+        "The trace has no device work, so look for gains in the costliest ops.",
+    ),
+    _Limit(
+        ("untraced",),
+        "Python between ops",
+        "Python between ops limits the step",
+        "To see what runs between ops, annotate it with record_function, or record with stacks.",
+    ),
+    *_OTHER_LIMITS,
+)
 
 
 def contributors(rows: Sequence[Row]) -> list[dict[str, Any]]:
@@ -73,12 +114,15 @@ def verdict(detail: Detail) -> Html:
     if not detail.total_ns:
         return _untimed(detail)
     times, total, steps = time_by_cause(detail.judged), detail.total_ns, detail.steps
-    causes, title, remedy = max(_LIMITS, key=lambda limit: sum(times[name] for name in limit[0]))
-    if "host" in causes and "kernels" not in detail.run["has"]:
-        causes = (max(_WITHOUT_DEVICE, key=times.__getitem__),)
-        title, remedy = _WITHOUT_DEVICE[causes[0]]
+    limits = _WITH_DEVICE if "kernels" in detail.run["has"] else _WITHOUT_DEVICE
+    spent = Counter({limit: sum(times[name] for name in limit.causes) for limit in limits})
+    (first, most), (second, _) = spent.most_common(2)
+    title, remedy = first.verdict, first.remedy
+    if 2 * most < total:
+        title = f"No single cause limits the step: {first.subject} and {second.subject} take the most"
+        remedy = f"{first.remedy} {second.remedy}"
     ranked = contributors(detail.judged)
-    top = next(row for row in ranked if row["cause"] in causes)
+    top = next(row for row in ranked if row["cause"] in first.causes)
     typical = duration(median(step["window_ns"] for step in steps))
     parts = [
         f"{percent(time / total)} to {CAUSE_LABELS[name]}"
@@ -92,6 +136,7 @@ def verdict(detail: Detail) -> Html:
         "The largest contributor is "
         if top is ranked[0]
         else f"Under {CAUSE_LABELS[top['cause']]}, the largest contributor is ",
+        "the delay before " if top["cause"] in ("launch", "device_gap") else None,
         _place(top),
         f" on rank {top['rank']}" if top["path"] == "job" else None,
         f", at {duration(top['critical_ns'] / len(steps))} a step.",
