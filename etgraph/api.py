@@ -109,6 +109,12 @@ class Store:
         timings = ", ".join(f"{phase} {seconds:.1f} s" for phase, seconds in phases.items())
         return Result(summary.columns, summary.rows, [f"Stored {name}: {graph.size:,} nodes ({timings})."])
 
+    def ingest_demo(self) -> list[str]:
+        """Store the small traces that ship with etgraph, unless they are there. Returns the runs' names."""
+        from etgraph.tasks.demo import ingest_demo
+
+        return ingest_demo(self)
+
     def runs(self, runs: Texts = None, *, tags: Tags = None) -> Result:
         """The stored runs, or those that match the globs and tags."""
         return self.query("runs", runs=runs, tags=tags)
@@ -243,6 +249,12 @@ class Store:
         from etgraph.tasks.browser import browser_url
 
         return browser_url(self, name, _texts(runs), _tags(tags, patterns=True), rank, step, _storable(params))
+
+    def save_browser_files(self, folder: PathLike) -> tuple[Path, Path]:
+        """Write a style sheet and the catalogue as favourites for Neo4j Browser. Returns the two files."""
+        from etgraph.tasks.browser import save_browser_files
+
+        return save_browser_files(self, _paths(folder)[0])
 
     def py2neo_graph(self) -> Any:
         """A `py2neo.Graph` on this store. Needs the `py2neo` extra."""

@@ -28,7 +28,8 @@
 // table: run, check, passed, name, base_ns, new_ns, change_share, noise_ns, critical_share
 MATCH (r:Run) WHERE r.name IN $runs
 WITH r, [(r)-[:HAS_STEP]->(s:JobStep) WHERE $rank IS NULL | s] AS job,
-     [(r)-[:HAS_RANK]->(k)-[:HAS_STEP]->(s:Step) WHERE s.dur_ns IS NOT NULL AND coalesce(k.rank = $rank, true) | s] AS own
+     [(r)-[:HAS_RANK]->(k)-[:HAS_STEP]->(s:Step)
+          WHERE s.dur_ns IS NOT NULL AND coalesce(k.rank = $rank, true) | s] AS own
 WITH r, CASE WHEN size(job) > 0 THEN job ELSE own END AS steps
 UNWIND [s IN steps WHERE NOT s.partial OR all(other IN steps WHERE other.partial)] AS s
 WITH r, collect(s.dur_ns) AS times, percentileCont(s.dur_ns, 0.5) AS median
@@ -47,19 +48,23 @@ WITH new, df, squares, n, toInteger(usual) AS usual, collect(base.id) AS bases, 
 // Between steps: as in `trend`. Between runs: three spreads are two standard deviations.
 WITH *, CASE WHEN df > 0 THEN (2 + 4.0 / df) * 1.86 * sqrt(squares / df * (1.0 / n + 1.0 / new.n)) END AS of_steps,
      CASE WHEN size(bases) > 1 THEN 3 * spread END AS of_runs
-WITH new, bases, usual, nearest, toInteger(new.median) - usual AS delta, toInteger(usual * $threshold / 100.0) AS allowed,
+WITH new, bases, usual, nearest, toInteger(new.median) - usual AS delta,
+     toInteger(usual * $threshold / 100.0) AS allowed,
      toInteger(round(CASE WHEN of_runs > of_steps THEN of_runs ELSE coalesce(of_steps, of_runs) END)) AS noise
 
 CALL (new, bases) {
   UNWIND bases + new.id AS id
-  MATCH (c:Check {run_id: id})
+  MATCH (c:Check {run_id: id}) USING INDEX c:Check(run_id)
   WITH id = new.id AS judged, c, c.key IN $lenient_checks AS lenient
   WHERE coalesce(c.key IN $checks, true) OR lenient AND NOT judged
   OPTIONAL MATCH (c)-[:FOUND]->(f:Finding) WHERE coalesce(f.rank = $rank, true)
   WITH * ORDER BY coalesce(f.critical_ns, -1) DESC, f.scope
   WITH judged, lenient, c, f.rank AS rank, f.name AS name, head(collect(f)) AS worst,
        CASE WHEN count(f.critical_ns) > 0 THEN toFloat(sum(f.critical_ns)) END AS ns
-  CALL (c, rank) { MATCH (s:Step {run_id: c.run_id}) WHERE s.rank = rank RETURN sum(s.dur_ns) AS total }
+  CALL (c, rank) {
+    MATCH (s:Step {run_id: c.run_id}) USING INDEX s:Step(run_id)
+    WHERE s.rank = rank RETURN sum(s.dur_ns) AS total
+  }
   WITH c, {judged: judged, lenient: lenient, name: name, worst: worst, advice: c.advice,
            share: CASE WHEN total > 0 THEN ns / total END} AS seen
   ORDER BY coalesce(seen.share, -1) DESC

@@ -27,7 +27,8 @@
 // table: run, scope, name, base_ns, new_ns, delta_ns, status
 MATCH (r:Run) WHERE r.name IN $runs
 WITH r, [(r)-[:HAS_STEP]->(s:JobStep) WHERE $rank IS NULL | s] AS job,
-     [(r)-[:HAS_RANK]->(k)-[:HAS_STEP]->(s:Step) WHERE s.dur_ns IS NOT NULL AND coalesce(k.rank = $rank, true) | s] AS own
+     [(r)-[:HAS_RANK]->(k)-[:HAS_STEP]->(s:Step)
+          WHERE s.dur_ns IS NOT NULL AND coalesce(k.rank = $rank, true) | s] AS own
 WITH r, CASE WHEN size(job) > 0 THEN job ELSE own END AS steps
 UNWIND [s IN steps WHERE NOT s.partial OR all(other IN steps WHERE other.partial)] AS s
 WITH r, collect(s) AS steps, count(s) AS n, sum(s.dur_ns) AS total, stDev(s.dur_ns) AS deviation
@@ -46,11 +47,13 @@ CALL (base, new) {
   CALL (run) {
     UNWIND run.steps AS s
     MATCH (s)-[c:CRITICAL]->(n)
-    WITH s, c, CASE WHEN n:Kernel THEN coalesce(head([(n)<-[:LAUNCHES]-()<-[:CALLS*0..]-(o:Operator) | o]), n) ELSE n END AS n
+    WITH s, c, CASE WHEN n:Kernel THEN coalesce(head([(n)<-[:LAUNCHES]-()<-[:CALLS*0..]-(o:Operator) | o]), n) ELSE n
+         END AS n
     // Step numbers, line numbers and addresses differ between runs of the same code.
     RETURN CASE WHEN n:Thread OR n.name STARTS WITH 'ProfilerStep#' OR n:Annotation AND EXISTS { (n)<-[:MARKED_BY]-() }
                 THEN '[between ops]'
-                WHEN n:Frame AND n.name =~ '[^(]*\\(\\d+\\): .*' THEN split(n.name, '(')[0] + ': ' + last(split(n.name, '): '))
+                WHEN n:Frame AND n.name =~ '[^(]*\\(\\d+\\): .*'
+                     THEN split(n.name, '(')[0] + ': ' + last(split(n.name, '): '))
                 WHEN n:Frame AND n.name CONTAINS ' at 0x' THEN split(n.name, ' at 0x')[0] + '>'
                 ELSE n.name END AS name,
            coalesce(n.inner_scope, n.scope, '') AS scope, n.backward IS NOT NULL AS backward,
@@ -59,12 +62,13 @@ CALL (base, new) {
     // What runs off the path has not vanished.
     UNION ALL
     WITH run.id AS id, [s IN run.steps | s.step] AS numbers
-    MATCH (o:Operator {run_id: id}) WHERE o.step IN numbers AND coalesce(o.rank = $rank, true)
+    MATCH (o:Operator {run_id: id}) USING INDEX o:Operator(run_id)
+    WHERE o.step IN numbers AND coalesce(o.rank = $rank, true)
     RETURN o.name AS name, coalesce(o.scope, '') AS scope, o.backward IS NOT NULL AS backward,
            coalesce(o.shapes, '') AS shapes, null AS step, null AS cause, 0 AS ns, count(*) AS calls
     UNION ALL
     WITH run.id AS id, [s IN run.steps | s.step] AS numbers
-    MATCH (t:Total {run_id: id}) WHERE t.step IN numbers AND coalesce(t.rank = $rank, true)
+    MATCH (t:Total {run_id: id}) USING INDEX t:Total(run_id) WHERE t.step IN numbers AND coalesce(t.rank = $rank, true)
     RETURN DISTINCT t.name AS name, coalesce(t.scope, '') AS scope, t.backward IS NOT NULL AS backward,
            null AS shapes, null AS step, null AS cause, 0 AS ns, 0 AS calls
   }

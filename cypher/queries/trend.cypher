@@ -19,13 +19,14 @@
 // table: run, steps, time_ns, spread_ns, change_share, noise_ns, changed
 MATCH (r:Run) WHERE r.name IN $runs
 WITH r, [(r)-[:HAS_STEP]->(s:JobStep) WHERE $rank IS NULL | s] AS job,
-     [(r)-[:HAS_RANK]->(k)-[:HAS_STEP]->(s:Step) WHERE s.dur_ns IS NOT NULL AND coalesce(k.rank = $rank, true) | s] AS own
+     [(r)-[:HAS_RANK]->(k)-[:HAS_STEP]->(s:Step)
+          WHERE s.dur_ns IS NOT NULL AND coalesce(k.rank = $rank, true) | s] AS own
 WITH r, CASE WHEN size(job) > 0 THEN job ELSE own END AS steps WHERE size(steps) > 0
 WITH r, steps, all(s IN steps WHERE s.partial) AS partial
 WITH r, partial, [s IN steps WHERE partial OR NOT s.partial] AS steps
 CALL (r, steps) {
   WITH [s IN steps | s.step] AS numbers, '\\Q' + replace($name, '*', '\\E.*\\Q') + '\\E' AS pattern WHERE $name <> ''
-  MATCH (t:Total {run_id: r.id})
+  MATCH (t:Total {run_id: r.id}) USING INDEX t:Total(run_id)
   WHERE (t.name = $name OR $name CONTAINS '*' AND t.name =~ pattern)
     AND t.step IN numbers AND coalesce(t.rank = $rank, true)
   WITH t.step AS step, t.rank AS rank, sum(coalesce(t.dur_ns, t.self_ns) + coalesce(t.device_ns, 0)) AS ns
@@ -47,7 +48,8 @@ WITH i, head(collect(points[i])) AS now, head(collect(last([p IN points[..i] WHE
 WITH *, now.median - was.median AS change, was.n + now.n - 2 AS df
 // Student's t, where 2 + 4/df stands in for its table. A median's standard error is 1.86 spreads over the root of n.
 WITH *, CASE WHEN df > 0 THEN toInteger(round((2 + 4.0 / df) * 1.86 * sqrt(
-          ((was.n - 1) * was.spread ^ 2 + (now.n - 1) * now.spread ^ 2) / df * (1.0 / was.n + 1.0 / now.n)))) END AS noise
+          ((was.n - 1) * was.spread ^ 2 + (now.n - 1) * now.spread ^ 2) / df * (1.0 / was.n + 1.0 / now.n))))
+               END AS noise
 RETURN now.run.name AS run, now.run.recorded_at AS recorded_at, now.n AS steps, now.median AS time_ns,
        CASE WHEN now.n > 1 THEN toInteger(now.spread) END AS spread_ns, change AS change_ns,
        CASE WHEN was.median > 0 THEN toFloat(change) / was.median END AS change_share,

@@ -20,6 +20,8 @@ _FILLED_SHARE = 0.5
 _DISPATCH_NS = 50_000
 # A woken thread can take this long to get a core back.
 _WAKE_NS = 1_000_000
+# A thread that has lost its core waits about this long for it at worst: a few of the scheduler's turns.
+_CLOSING_NS = 10_000_000
 
 
 def _wait(track: Track, waiter: int, target: int, kind: WaitKind) -> Wait:
@@ -94,25 +96,53 @@ def worker_waits(track: Track, caller: int, marking: Marking) -> Iterator[Wait]:
     if not track.gloo.any():
         return
     pausing = _pausing(track)
+    resumed: dict[int, int] = {}
+    candidates: dict[int, list[int]] = {}
     for work, call in issuing_calls(track).items():
         issuer = caller if call == NONE else int(ops.thread[call])
         if issuer == ops.thread[work]:
             continue
         if call != NONE:
             yield Wait(work, False, call, False, WaitKind.WORKER, True)
-        end = int(time[track.close[work]])
-        for thread in dict.fromkeys((issuer, caller)):
-            point = int(track.interval_at(thread, ints([end - 1]))[0])
-            if track.threads[thread].start <= point < track.threads[thread].stop - 1 and pausing[track.inner[point]]:
-                before, after = end - int(time[point]), int(time[point + 1]) - end
-                if before >= min(_DISPATCH_NS, 2 * after) and after <= max(before, _WAKE_NS):
-                    yield _wait(track, point + 1, int(track.close[work]), WaitKind.WORKER)
-                    break
-        else:
+        candidates[work] = list(dict.fromkeys((issuer, caller)))
+        for thread in candidates[work]:
+            if (point := _pause_around_end(track, pausing, thread, work)) is not None:
+                resumed.setdefault(work, point + 1)
+    explained = set(resumed.values())
+    for work, threads in candidates.items():
+        for thread in threads:
+            point = _pause_just_before_end(track, pausing, thread, work)
+            if point is not None and point + 1 not in explained:
+                resumed[work] = point + 1
+                explained.add(point + 1)
+        marker = marking.markers.get(int(marking.step[work]), NONE)
+        if work in resumed:
+            yield _wait(track, resumed[work], int(track.close[work]), WaitKind.WORKER)
+        elif marker != NONE and time[track.close[work]] <= time[track.close[marker] - 1]:
             # Nobody was seen to wait, but the step that needed the result could not have ended without it.
-            marker = marking.markers.get(int(marking.step[work]), NONE)
-            if marker != NONE and end <= time[track.close[marker] - 1]:
-                yield Wait(marker, True, work, True, WaitKind.WORKER, True)
+            yield Wait(marker, True, work, True, WaitKind.WORKER, True)
+
+
+def _pause_around_end(track: Track, pausing: Bools, thread: int, work: int) -> int | None:
+    """The point at which a thread paused, if the work ended during that pause and the thread then went on."""
+    time, span = track.time, track.threads[thread]
+    end = int(time[track.close[work]])
+    point = int(track.interval_at(thread, ints([end - 1]))[0])
+    if not (span.start <= point < span.stop - 1 and pausing[track.inner[point]]):
+        return None
+    before, after = end - int(time[point]), int(time[point + 1]) - end
+    return point if before >= min(_DISPATCH_NS, 2 * after) and after <= max(before, _WAKE_NS) else None
+
+
+def _pause_just_before_end(track: Track, pausing: Bools, thread: int, work: int) -> int | None:
+    """A worker closes its record after it has woken the waiter, and on a busy machine only some time after."""
+    time = track.time
+    start, end = int(time[track.open[work]]), int(time[track.close[work]])
+    first, last = track.interval_at(thread, ints([end - _CLOSING_NS, end])).tolist()
+    points = np.arange(max(first, track.threads[thread].start), last)
+    covered, late = time[points + 1] - np.maximum(time[points], start), end - time[points + 1]
+    fitting = pausing[track.inner[points]] & (covered >= np.maximum(_WAKE_NS, 4 * late))
+    return int(points[fitting][covered[fitting].argmax()]) if fitting.any() else None
 
 
 def issuing_calls(track: Track) -> dict[int, int]:

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import sys
 from functools import partial
-from typing import Annotated
 
-import typer
+import click
 
 from etgraph.api import Store
 from etgraph.cli import options
@@ -26,22 +25,32 @@ _VIEWS: dict[str, View] = {
 }
 
 
+@click.command()
+@click.argument("name", required=False, shell_complete=query_names)
+@options.runs
+@options.tags
+@options.rank()
+@options.step
+@options.params
+@click.option("--show", "show_text", is_flag=True, help="Print the query's Cypher instead.")
+@click.option("--browser", is_flag=True, help="Open the query in Neo4j Browser instead.")
+@options.queries
+@options.everything
+@options.form
 def query(
-    name: Annotated[
-        str | None, typer.Argument(help="Without it, the catalogue is listed.", autocompletion=query_names)
-    ] = None,
-    run: options.Runs = None,
-    tag: options.Tags = None,
-    rank: options.Rank = None,
-    step: options.Step = None,
-    param: options.Params = None,
-    show_text: Annotated[bool, typer.Option("--show", help="Print the query's Cypher instead.")] = False,
-    browser: Annotated[bool, typer.Option("--browser", help="Open the query in Neo4j Browser instead.")] = False,
-    queries: options.Queries = None,
-    everything: options.All = False,
-    form: options.Output = Format.TABLE,
+    name: str | None,
+    run: tuple[str, ...],
+    tag: tuple[str, ...],
+    rank: int | None,
+    step: int | None,
+    param: tuple[str, ...],
+    show_text: bool,
+    browser: bool,
+    queries: tuple[str, ...],
+    everything: bool,
+    form: Format,
 ) -> None:
-    """Run a query or rule of the catalogue. Without --run it covers every run."""
+    """Run a query or rule. Without NAME it lists them; without --run it covers every run."""
     if browser and (name is None or show_text):
         raise UsageError("--browser needs a query's name, and does not go with --show. `etgraph query` lists them.")
     with options.open_store(queries) as store:
@@ -63,37 +72,36 @@ def show_answer(store: Store, name: str, result: Result, form: Format, *, everyt
     show(result, form, everything=everything, columns=entry.table, view=view)
 
 
-def cypher(
-    statement: Annotated[str, typer.Argument(help="Cypher, or - to read it from standard input.", show_default=False)],
-    param: options.Params = None,
-    write: Annotated[bool, typer.Option("--write", help="Allow the statement to change the store.")] = False,
-    everything: options.All = False,
-    form: options.Output = Format.TABLE,
-) -> None:
-    """Run Cypher of your own. It is read-only without --write."""
+@click.command()
+@click.argument("statement")
+@options.params
+@click.option("--write", is_flag=True, help="Allow the statement to change the store.")
+@options.everything
+@options.form
+def cypher(statement: str, param: tuple[str, ...], write: bool, everything: bool, form: Format) -> None:
+    """Run Cypher of your own. It is read-only without --write. A STATEMENT of - is read from standard input."""
     text = sys.stdin.read() if statement == "-" else statement
     with options.open_store() as store:
         result = store.cypher(text, options.parse_params(param), write=write)
     show(result, form, everything=everything, view=partial(own_statement, result.columns))
 
 
+@click.command("what-if")
+@options.one_run
+@click.option(
+    "--scale",
+    multiple=True,
+    required=True,
+    metavar="GLOB=FACTOR",
+    help="Scale the ops, kernels and annotations with such a name, and all inside them; 0 removes them. "
+    "Begin with op: or kernel: to match one side only. May be repeated.",
+)
+@options.rank("Show this rank's steps, not the job's.")
+@options.step
+@options.everything
+@options.form
 def what_if(
-    run: options.OneRun,
-    scale: Annotated[
-        list[str],
-        typer.Option(
-            "--scale",
-            metavar="GLOB=FACTOR",
-            help="Scale the ops, kernels and annotations with such a name, and all inside them; 0 removes them. "
-            "Begin with op: or kernel: to match one side only. May be repeated.",
-        ),
-    ],
-    rank: Annotated[
-        int | None, typer.Option("--rank", metavar="N", min=0, help="Show this rank's steps, not the job's.")
-    ] = None,
-    step: options.Step = None,
-    everything: options.All = False,
-    form: options.Output = Format.TABLE,
+    run: str, scale: tuple[str, ...], rank: int | None, step: int | None, everything: bool, form: Format
 ) -> None:
     """Predict step times with some work made faster or slower, and see what is critical then."""
     scales: dict[str, float] = {}

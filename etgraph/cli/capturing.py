@@ -2,42 +2,47 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-from typing import Annotated
+import click
 
-import typer
-
+from etgraph.cli import options
 from etgraph.cli.console import ConsoleReporter
 from etgraph.recording.script import capture_script
 from etgraph.recording.settings import STEPS, WARMUP
 
 
+@click.command()
+@click.argument("command", nargs=-1, required=True, metavar="-- SCRIPT [ARG]...")
+@options.output("DIR", "The folder for the traces.")
+@click.option("--steps", type=click.IntRange(1), default=STEPS, show_default=True, metavar="N", help="Steps to record.")
+@click.option(
+    "--warmup", type=click.IntRange(0), default=WARMUP, show_default=True, metavar="N", help="Steps to let pass first."
+)
+@click.option("--shapes/--no-shapes", default=True, help="Input shapes in the timeline.")
+@click.option("--stacks", is_flag=True, help="Record Python stacks and modules too.")
+@click.option("--memory", is_flag=True, help="Record allocations too.")
+@click.option(
+    "--execution-trace/--no-execution-trace",
+    default=True,
+    help="Without it, times are truer but there is no data flow.",
+)
+@click.option("--level", type=click.IntRange(0), metavar="N", help="Leave out etgraph.scope markers above this level.")
+@click.option("--replace", is_flag=True, help="Delete an earlier capture in the folder.")
 def capture(
-    command: Annotated[
-        list[str],
-        typer.Argument(
-            metavar="-- SCRIPT [ARG]...", help="A script, -m MODULE, or a program such as torchrun.", show_default=False
-        ),
-    ],
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder for the traces.")],
-    steps: Annotated[int, typer.Option("--steps", metavar="N", min=1, help="Steps to record.")] = STEPS,
-    warmup: Annotated[int, typer.Option("--warmup", metavar="N", min=0, help="Steps to let pass first.")] = WARMUP,
-    shapes: Annotated[bool, typer.Option("--shapes/--no-shapes", help="Input shapes in the timeline.")] = True,
-    stacks: Annotated[bool, typer.Option("--stacks", help="Record Python stacks and modules too.")] = False,
-    memory: Annotated[bool, typer.Option("--memory", help="Record allocations too.")] = False,
-    execution_trace: Annotated[
-        bool,
-        typer.Option(
-            "--execution-trace/--no-execution-trace", help="Without it, times are truer but there is no data flow."
-        ),
-    ] = True,
-    level: Annotated[
-        int | None,
-        typer.Option("--level", metavar="N", min=0, help="Leave out etgraph.scope markers above this level."),
-    ] = None,
-    replace: Annotated[bool, typer.Option("--replace", help="Delete an earlier capture in the folder.")] = False,
+    command: tuple[str, ...],
+    output: str,
+    steps: int,
+    warmup: int,
+    shapes: bool,
+    stacks: bool,
+    memory: bool,
+    execution_trace: bool,
+    level: int | None,
+    replace: bool,
 ) -> None:
-    """Record an unmodified script, taking optimizer steps as steps. Exits with the script's status."""
+    """Record an unmodified script, taking optimizer steps as steps. Exits with the script's status.
+
+    In place of SCRIPT there can be -m MODULE, or a program such as torchrun.
+    """
     status = capture_script(
         output,
         command,
@@ -51,4 +56,4 @@ def capture(
         replace=replace,
         reporter=ConsoleReporter(),
     )
-    raise typer.Exit(status)
+    raise SystemExit(status)

@@ -2,36 +2,35 @@
 
 from __future__ import annotations
 
-from typing import Annotated
-
-import typer
+import click
 
 import etgraph
 from etgraph.cli import asking, capturing, comparing, db, demo, storing, viewing
 
-app = typer.Typer(
-    help="Load PyTorch traces into Neo4j, and ask where the time goes. New here? Try `etgraph demo`.",
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+
+class _InOrderOfUse(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        print(f"etgraph {etgraph.__version__}")
-        raise typer.Exit
+@click.group(cls=_InOrderOfUse, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(etgraph.__version__, message="etgraph %(version)s")
+# `main` takes --debug off the command line, wherever it stands. It is declared here for the help text.
+@click.option("--debug", is_flag=True, expose_value=False, help="Show a traceback on error. Allowed anywhere.")
+def app() -> None:
+    """Load PyTorch traces into Neo4j, and ask where the time goes. New here? Try `etgraph demo`."""
 
 
-@app.callback()
-def _options(
-    version: Annotated[
-        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
-    ] = False,
-    debug: Annotated[bool, typer.Option("--debug", help="Show a traceback on error. Allowed anywhere.")] = False,
-) -> None:
-    """`main` takes --debug off the command line; it is declared here for the help text."""
+@click.command()
+@click.argument("shell", type=click.Choice(["bash", "zsh", "fish"]))
+def completion(shell: str) -> None:
+    """Print a script that makes Tab complete commands, runs and queries.
+
+    For bash or zsh, put eval "$(etgraph completion bash)" or its like in the shell's start-up file.
+    """
+    from click.shell_completion import shell_complete
+
+    shell_complete(app, {}, "etgraph", "_ETGRAPH_COMPLETE", f"{shell}_source")
 
 
 for command in (
@@ -49,6 +48,7 @@ for command in (
     viewing.report,
     viewing.export,
     viewing.browser,
+    db.app,
+    completion,
 ):
-    app.command()(command)
-app.add_typer(db.app, name="db")
+    app.add_command(command)

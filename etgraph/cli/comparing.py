@@ -2,56 +2,58 @@
 
 from __future__ import annotations
 
-from typing import Annotated
-
-import typer
+import click
 
 from etgraph.cli import options
 from etgraph.cli.completion import run_names
 from etgraph.cli.console import Format, show
 from etgraph.present import comparison
 
-Rank = Annotated[
-    int | None,
-    typer.Option("--rank", metavar="N", min=0, max=2**62, help="Compare this rank's steps, not the job's."),
-]
+_rank = options.rank("Compare this rank's steps, not the job's.")
 
 
-def diff(
-    base: Annotated[str, typer.Argument(help="The run before.", autocompletion=run_names, show_default=False)],
-    new: Annotated[str, typer.Argument(help="The run after.", autocompletion=run_names, show_default=False)],
-    rank: Rank = None,
-    everything: options.All = False,
-    form: options.Output = Format.TABLE,
-) -> None:
+@click.command()
+@click.argument("base", shell_complete=run_names)
+@click.argument("new", shell_complete=run_names)
+@_rank
+@options.everything
+@options.form
+def diff(base: str, new: str, rank: int | None, everything: bool, form: Format) -> None:
     """Show what changed between two runs, per step. The rows sum to the change in step time."""
     with options.open_store() as store:
         result = store.diff(base, new, rank=rank)
     show(result, form, everything=everything, view=comparison.diff)
 
 
+@click.command()
+@click.argument("new", shell_complete=run_names)
+@click.option(
+    "--baseline",
+    multiple=True,
+    required=True,
+    metavar="GLOB",
+    shell_complete=run_names,
+    help="The runs to hold it against. May be repeated.",
+)
+@click.option("--tag", multiple=True, metavar="KEY=VALUE", help="Only baseline runs with this tag. May be repeated.")
+@click.option(
+    "--threshold", default=10.0, show_default=True, metavar="PERCENT", help="By how much the median step may grow."
+)
+@_rank
+@options.queries
+@options.form
 def check(
-    new: Annotated[str, typer.Argument(help="The run to judge.", autocompletion=run_names, show_default=False)],
-    baseline: Annotated[
-        list[str],
-        typer.Option(
-            "--baseline", metavar="GLOB", help="The runs to hold it against. May be repeated.", autocompletion=run_names
-        ),
-    ],
-    tag: Annotated[
-        list[str] | None,
-        typer.Option("--tag", metavar="KEY=VALUE", help="Only baseline runs with this tag. May be repeated."),
-    ] = None,
-    threshold: Annotated[
-        float, typer.Option("--threshold", metavar="PERCENT", help="By how much the median step may grow.")
-    ] = 10.0,
-    rank: Rank = None,
-    queries: options.Queries = None,
-    form: options.Output = Format.TABLE,
+    new: str,
+    baseline: tuple[str, ...],
+    tag: tuple[str, ...],
+    threshold: float,
+    rank: int | None,
+    queries: tuple[str, ...],
+    form: Format,
 ) -> None:
     """Gate a run in CI. Exits 1 if it is slower beyond threshold and noise, or has a new significant finding."""
     with options.open_store(queries) as store:
         result = store.check(new, baseline, tags=tag, threshold=threshold, rank=rank)
     show(result, form, view=comparison.verdict)
     if not all(row["passed"] for row in result):
-        raise typer.Exit(1)
+        raise SystemExit(1)

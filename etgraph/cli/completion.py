@@ -9,7 +9,7 @@ from etgraph.errors import EtgraphError
 from etgraph.server import PrivateServer
 
 
-def run_names(incomplete: str) -> list[str]:
+def run_names(_context: object, _parameter: object, incomplete: str) -> list[str]:
     try:
         if not os.environ.get("NEO4J_URI") and not PrivateServer().status().running:
             return []
@@ -19,7 +19,7 @@ def run_names(incomplete: str) -> list[str]:
         return []
 
 
-def query_names(incomplete: str) -> list[str]:
+def query_names(_context: object, _parameter: object, incomplete: str) -> list[str]:
     try:
         return [row["name"] for row in connect().catalogue() if row["name"].startswith(incomplete)]
     except EtgraphError:

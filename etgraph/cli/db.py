@@ -5,9 +5,8 @@ from __future__ import annotations
 import os
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from etgraph.cli import options
 from etgraph.cli.console import ConsoleReporter, Format, show, tell
@@ -16,9 +15,10 @@ from etgraph.present.text import cell
 from etgraph.result import Result
 from etgraph.server import PrivateServer, locate
 
-app = typer.Typer(help="Manage the private Neo4j server.", no_args_is_help=True, rich_markup_mode=None)
 
-File = Annotated[Path, typer.Argument(help="The backup file.", show_default=False)]
+@click.group("db")
+def app() -> None:
+    """Manage the private Neo4j server."""
 
 
 def _external() -> bool:
@@ -46,7 +46,8 @@ def stop() -> None:
 
 
 @app.command()
-def status(form: options.Output = Format.TABLE) -> None:
+@options.form
+def status(form: Format) -> None:
     """Say whether the server runs, and where its files are. Starts nothing."""
     if _external():
         with options.open_store() as store:
@@ -67,23 +68,23 @@ def status(form: options.Output = Format.TABLE) -> None:
 
 
 @app.command()
-def backup(file: File) -> None:
+@click.argument("file", type=click.Path(path_type=Path, readable=False))
+def backup(file: Path) -> None:
     """Write the whole store to a new file. The server pauses meanwhile."""
     _server().backup(file, ConsoleReporter())
     tell(f"Wrote {file}.")
 
 
 @app.command()
-def restore(
-    file: File,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the store that is there.")] = False,
-) -> None:
+@click.argument("file", type=click.Path(path_type=Path, readable=False))
+@click.option("--overwrite", is_flag=True, help="Replace the store that is there.")
+def restore(file: Path, overwrite: bool) -> None:
     """Make the store what it was at a backup."""
     _server().restore(file, ConsoleReporter(), overwrite=overwrite)
     tell(f"Restored {file}.")
 
 
-@app.command()
+@app.command("reset-password")
 def reset_password() -> None:
     """Give the server a new password. The runs are kept."""
     server = _server()

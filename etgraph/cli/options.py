@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import json
 import re
-from pathlib import Path
-from typing import Annotated, Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
-import typer
+import click
 
 from etgraph.api import Store, connect
 from etgraph.cli.completion import run_names
@@ -15,49 +15,64 @@ from etgraph.cli.console import ConsoleReporter, Format
 from etgraph.errors import UsageError
 from etgraph.formats.limits import Limits
 
-Paths = Annotated[
-    list[Path], typer.Argument(help="Trace files, folders or archives.", show_default=False, readable=False)
-]
-OneRun = Annotated[str, typer.Option("--run", metavar="RUN", help="The run.", autocompletion=run_names)]
-Runs = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--run", metavar="GLOB", help="Only runs with such a name. May be repeated.", autocompletion=run_names
-    ),
-]
-Tags = Annotated[
-    list[str] | None, typer.Option("--tag", metavar="KEY=VALUE", help="Only runs with this tag. May be repeated.")
-]
-Rank = Annotated[int | None, typer.Option("--rank", metavar="N", min=0, max=2**62, help="Only this rank.")]
-Step = Annotated[int | None, typer.Option("--step", metavar="N", min=0, max=2**62, help="Only this step.")]
-Params = Annotated[
-    list[str] | None,
-    typer.Option("--param", metavar="KEY=VALUE", help="A parameter: JSON, or else text. May be repeated."),
-]
-Queries = Annotated[
-    list[Path] | None,
-    typer.Option("--queries", metavar="FOLDER", help="A folder of your own .cypher files, besides ETGRAPH_QUERIES."),
-]
-Output = Annotated[Format, typer.Option("--format", help="Only tables are shortened or rounded.")]
-All = Annotated[bool, typer.Option("--all", help="Leave no row out of a table.")]
-MaxBytes = Annotated[
-    str | None, typer.Option("--max-bytes", metavar="SIZE", help="The most that a file may unpack to. Default: 64G.")
-]
-MaxNesting = Annotated[
-    int | None, typer.Option("--max-nesting", metavar="N", help="The deepest JSON nesting allowed. Default: 100.")
-]
-MaxString = Annotated[
-    str | None, typer.Option("--max-string", metavar="SIZE", help="The longest JSON string allowed. Default: 16M.")
-]
+F = TypeVar("F", bound=Callable[..., Any])
+
+# The API checks paths itself, with better messages. This type is here for completion.
+PATH = click.Path(readable=False)
+
+paths = click.argument("paths", nargs=-1, required=True, type=PATH, metavar="PATH...")
+one_run = click.option("--run", required=True, metavar="RUN", help="The run.", shell_complete=run_names)
+runs = click.option(
+    "--run",
+    multiple=True,
+    metavar="GLOB",
+    help="Only runs with such a name. May be repeated.",
+    shell_complete=run_names,
+)
+tags = click.option("--tag", multiple=True, metavar="KEY=VALUE", help="Only runs with this tag. May be repeated.")
+step = click.option("--step", type=int, metavar="N", help="Only this step.")
+params = click.option(
+    "--param", multiple=True, metavar="KEY=VALUE", help="A parameter: JSON, or else text. May be repeated."
+)
+queries = click.option(
+    "--queries",
+    multiple=True,
+    type=PATH,
+    metavar="FOLDER",
+    help="A folder of your own .cypher files, besides ETGRAPH_QUERIES.",
+)
+form = click.option(
+    "--format",
+    "form",
+    type=click.Choice([form.value for form in Format]),
+    default=Format.TABLE.value,
+    callback=lambda _context, _option, value: Format(value),
+    help="Only tables are shortened or rounded.",
+)
+everything = click.option("--all", "everything", is_flag=True, help="Leave no row out of a table.")
+max_bytes = click.option("--max-bytes", metavar="SIZE", help="The most that a file may unpack to. Default: 64G.")
+max_nesting = click.option(
+    "--max-nesting", type=int, metavar="N", help="The deepest JSON nesting allowed. Default: 100."
+)
+max_string = click.option("--max-string", metavar="SIZE", help="The longest JSON string allowed. Default: 16M.")
 
 
-def open_store(queries: list[Path] | None = None) -> Store:
-    return connect(queries=queries, reporter=ConsoleReporter())
+def rank(text: str = "Only this rank.") -> Callable[[F], F]:
+    return click.option("--rank", type=int, metavar="N", help=text)
 
 
-def parse_params(pairs: list[str] | None) -> dict[str, Any]:
+def output(metavar: str, text: str, default: str | None = None) -> Callable[[F], F]:
+    given: dict[str, Any] = {"required": True} if default is None else {"default": default, "show_default": True}
+    return click.option("--output", "-o", type=PATH, metavar=metavar, help=text, **given)
+
+
+def open_store(folders: Sequence[str] = ()) -> Store:
+    return connect(queries=folders, reporter=ConsoleReporter())
+
+
+def parse_params(pairs: Sequence[str]) -> dict[str, Any]:
     params = {}
-    for pair in pairs or ():
+    for pair in pairs:
         name, equals, text = pair.partition("=")
         if not name or not equals:
             raise UsageError(f"--param {pair!r} is not of the form KEY=VALUE.")

@@ -6,9 +6,8 @@ import shlex
 import textwrap
 from collections.abc import Sequence
 from dataclasses import replace as replaced
-from typing import Annotated
 
-import typer
+import click
 
 from etgraph import api
 from etgraph.cli import options
@@ -18,25 +17,33 @@ from etgraph.present.tables import Layout, Row, plain
 from etgraph.present.text import harmless
 
 
+@click.command()
+@options.paths
+@click.option("--run", metavar="NAME", help="The run's name. Default: the folder's or file's.")
+@click.option("--tag", multiple=True, metavar="KEY=VALUE", help="May be repeated.")
+@click.option("--replace", is_flag=True, help="Replace a run of that name, once this one is whole.")
+@click.option("--salvage", is_flag=True, help="Keep the whole records of a truncated file.")
+@click.option("--step-marker", metavar="REGEX", help="Ops with such a name are the steps.")
+@options.max_bytes
+@options.max_nesting
+@options.max_string
+@options.form
 def ingest(
-    paths: options.Paths,
-    run: Annotated[
-        str | None, typer.Option("--run", metavar="NAME", help="The run's name. Default: the folder's or file's.")
-    ] = None,
-    tag: Annotated[list[str] | None, typer.Option("--tag", metavar="KEY=VALUE", help="May be repeated.")] = None,
-    replace: Annotated[
-        bool, typer.Option("--replace", help="Replace a run of that name, once this one is whole.")
-    ] = False,
-    salvage: Annotated[bool, typer.Option("--salvage", help="Keep the whole records of a truncated file.")] = False,
-    step_marker: Annotated[
-        str | None, typer.Option("--step-marker", metavar="REGEX", help="Ops with such a name are the steps.")
-    ] = None,
-    max_bytes: options.MaxBytes = None,
-    max_nesting: options.MaxNesting = None,
-    max_string: options.MaxString = None,
-    form: options.Output = Format.TABLE,
+    paths: tuple[str, ...],
+    run: str | None,
+    tag: tuple[str, ...],
+    replace: bool,
+    salvage: bool,
+    step_marker: str | None,
+    max_bytes: str | None,
+    max_nesting: int | None,
+    max_string: str | None,
+    form: Format,
 ) -> None:
-    """Store execution traces and timelines, of one rank or many, as one run."""
+    """Store execution traces and timelines, of one rank or many, as one run.
+
+    A PATH is a trace file, a folder or an archive; its kind is found from its content.
+    """
     limits = options.parse_limits(max_bytes, max_nesting, max_string)
     with options.open_store() as store:
         summary = store.ingest(
@@ -47,19 +54,21 @@ def ingest(
         tell(f"Next: etgraph query critical-path --run {shlex.quote(summary[0]['run'])}")
 
 
+@click.command()
+@options.paths
+@options.max_bytes
+@options.max_nesting
+@options.max_string
+@options.form
 def validate(
-    paths: options.Paths,
-    max_bytes: options.MaxBytes = None,
-    max_nesting: options.MaxNesting = None,
-    max_string: options.MaxString = None,
-    form: options.Output = Format.TABLE,
+    paths: tuple[str, ...], max_bytes: str | None, max_nesting: int | None, max_string: str | None, form: Format
 ) -> None:
     """Check trace files, with no server. Exits 1 if a check fails."""
     limits = options.parse_limits(max_bytes, max_nesting, max_string)
     result = api.validate(paths, limits=limits, reporter=ConsoleReporter())
     show(result, form, view=_verdicts)
     if not all(row["valid"] for row in result):
-        raise typer.Exit(1)
+        raise SystemExit(1)
 
 
 def _verdicts(rows: Sequence[Row], layout: Layout) -> list[str]:
@@ -75,16 +84,20 @@ def _verdicts(rows: Sequence[Row], layout: Layout) -> list[str]:
     return lines
 
 
-def runs(run: options.Runs = None, tag: options.Tags = None, form: options.Output = Format.TABLE) -> None:
+@click.command()
+@options.runs
+@options.tags
+@options.form
+def runs(run: tuple[str, ...], tag: tuple[str, ...], form: Format) -> None:
     """List the stored runs."""
     with options.open_store() as store:
         show(store.runs(run, tags=tag), form, everything=True, columns=store._entry("runs").table)
 
 
-def rm(
-    run: Annotated[list[str], typer.Argument(help="Full names.", autocompletion=run_names, show_default=False)],
-) -> None:
-    """Delete runs."""
+@click.command()
+@click.argument("run", nargs=-1, required=True, shell_complete=run_names)
+def rm(run: tuple[str, ...]) -> None:
+    """Delete runs, given by their full names."""
     with options.open_store() as store:
         for name in store.remove(run):
             tell(f"Removed {name}.")

@@ -4,55 +4,46 @@ from __future__ import annotations
 
 import os
 import sys
-from pathlib import Path
-from typing import Annotated
 
-import typer
+import click
 
 from etgraph.api import Store
 from etgraph.cli import options
 from etgraph.cli.console import say, tell
 
 
-def report(
-    run: options.Runs = None,
-    tag: options.Tags = None,
-    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The HTML file to write.")] = Path(
-        "report.html"
-    ),
-) -> None:
+@click.command()
+@options.runs
+@options.tags
+@options.output("FILE", "The HTML file to write.", default="report.html")
+def report(run: tuple[str, ...], tag: tuple[str, ...], output: str) -> None:
     """Write one HTML page that works offline. Of several runs it shows the trend, and the latest in detail."""
     with options.open_store() as store:
         tell(f"Wrote {store.report(run, output, tags=tag)}.")
 
 
-def export(
-    run: options.OneRun,
-    output: Annotated[
-        Path, typer.Option("--output", "-o", metavar="FILE", help="The file to write; gzipped if it ends in .gz.")
-    ],
-    rank: options.Rank = None,
-) -> None:
+@click.command()
+@options.one_run
+@options.output("FILE", "The file to write; gzipped if it ends in .gz.")
+@options.rank()
+def export(run: str, output: str, rank: int | None) -> None:
     """Write a run as a Chrome trace for Perfetto, with its critical path, queue depth and waits."""
     with options.open_store() as store:
         tell(f"Wrote {store.export(run, output, rank=rank)}. Open it in Perfetto.")
 
 
-def browser(
-    save: Annotated[
-        Path | None,
-        typer.Option("--save", metavar="FOLDER", help="Write a style sheet and favourites for Browser instead."),
-    ] = None,
-    queries: options.Queries = None,
-) -> None:
+@click.command()
+@click.option(
+    "--save", type=options.PATH, metavar="FOLDER", help="Write a style sheet and favourites for Browser instead."
+)
+@options.queries
+def browser(save: str | None, queries: tuple[str, ...]) -> None:
     """Open Neo4j Browser on the store, and say how to log in and how to reach it from another machine."""
     with options.open_store(queries) as store:
         if save is None:
             visit(store, store.browser_url())
             return
-        from etgraph.tasks.browser import save_browser_files
-
-        style, favourites = save_browser_files(store, save)
+        style, favourites = store.save_browser_files(save)
         tell(f"Wrote {style} and {favourites}. Drop each onto Browser's window.")
 
 

@@ -13,7 +13,7 @@ from etgraph.present.text import duration, harmless, percent
 _CONTRIBUTORS = 12
 _STEPS = 12
 _BAR = 20
-_LABELS = {
+CAUSE_LABELS = {
     "host": "host ops",
     "untraced": "Python between ops",
     "input": "data loading",
@@ -53,7 +53,7 @@ def _timed(rows: Sequence[Row], layout: Layout) -> list[str]:
             "time_ns": time,
             "share": time / total,
             "bar": "#" * round(_BAR * time / total),
-            "what": _LABELS[cause],
+            "what": CAUSE_LABELS[cause],
         }
         for time, cause in causes
     ]

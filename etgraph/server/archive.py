@@ -98,6 +98,11 @@ def settle(home: Home) -> None:
             home.replaced_data.rename(home.data)
 
 
+def inconsistency(home: Home, installation: Installation) -> str | None:
+    """What Neo4j's own check of records, indexes and counts finds wrong with a stopped store, if anything."""
+    return _admin(home, installation, ["check", f"--report-path={home.log_file.parent}"])
+
+
 def _admin(
     home: Home,
     installation: Installation,

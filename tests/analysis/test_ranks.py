@@ -119,3 +119,13 @@ def test_order_that_time_refutes_gives_way_to_collectives_that_end_together():
     run = analysed(a, b)
     assert [own[0][1] for own in matched(run)] == [10_005, 30_005, 40_005, 50_005]
     assert run.warnings == ["2 of 6 collective(s) have no partner on another rank."]
+
+
+def test_a_worker_that_closes_its_record_late_was_still_waited_for():
+    t = Trace(rank=0)
+    with t.step(1):
+        t.call("c10d::allreduce_", us=10)
+        t.event("user_annotation", "gloo:all_reduce", t.now, 50_800, tid=2)
+        t.work(50_000)
+        t.call("aten::copy_", us=2000)
+    assert by_cause(analysed(t).ranks[0].paths) == {"launch": 10, "comm": 50_000, "host": 2000}

@@ -60,8 +60,8 @@ def test_two_gloo_ranks_from_capture_to_report(cli, out, ingest, store, tmp_path
     assert [(row["rank"], row["steps"]) for row in summary] == [(0, 3), (1, 3)]
     assert min(row["linked_share"] for row in summary) >= 0.99
     assert store.query("stragglers", runs=run)[0]["rank"] == 1
-    worst = max(store.query("critical-path", runs=run, rank=1), key=lambda row: row["critical_ns"])
-    assert worst["cause"] == "input"
+    worst = max(store.query("critical-path", runs=run), key=lambda row: row["critical_ns"])
+    assert (worst["rank"], worst["cause"]) == (1, "input")
     assert run in store.report(run, tmp_path / "report.html").read_text(encoding="utf-8")
 
 

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 
 from etgraph.present.colours import CAUSE_COLOURS
-from etgraph.present.paths import _LABELS
+from etgraph.present.paths import CAUSE_LABELS
 from etgraph.present.tables import Row
 from etgraph.present.text import cell, harmless, heading, short_name
 
-CAUSE_LABELS = _LABELS
+CAUSE_LABELS = CAUSE_LABELS
 _LONGEST_TEXT = 110
 _LONGEST_TOOLTIP = 1000
 

@@ -1,0 +1,37 @@
+"""Prints every measure beside its target, as a Markdown table. Exits 1 if a target is missed."""
+
+import argparse
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks import measures
+from benchmarks.harness import ROOT, Bench
+
+SHARING_A_STORE = {"peer": measures.peer, "large": measures.large, "longer": measures.longer, "wider": measures.wider}
+ON_THEIR_OWN = {"history": measures.history, "size": measures.size}
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+parser.add_argument("--only", nargs="+", choices=[*SHARING_A_STORE, *ON_THEIR_OWN], help="these groups of measures")
+parser.add_argument("--peer-env", type=Path, default=ROOT / ".venv-peer", help="made if it does not exist")
+options = parser.parse_args()
+corpus = Path(os.environ.get("ETGRAPH_CORPUS") or ROOT.parent / "shared" / "traces").absolute()
+if not (corpus / "public").is_dir():
+    sys.exit(f"There is no trace corpus in {corpus}. Set ETGRAPH_CORPUS.")
+
+
+def chosen(groups):
+    return [measure for name, measure in groups.items() if not options.only or name in options.only]
+
+
+print("| Measure | Figures | Result | Target | |\n|---|---|---|---|---|", flush=True)
+with tempfile.TemporaryDirectory() as scratch:
+    bench = Bench(corpus, Path(scratch), options.peer_env.absolute())
+    if chosen(SHARING_A_STORE):
+        with bench.empty_store():
+            for measure in chosen(SHARING_A_STORE):
+                measure(bench)
+    for measure in chosen(ON_THEIR_OWN):
+        measure(bench)
+sys.exit(1 if bench.missed else 0)

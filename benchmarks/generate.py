@@ -1,0 +1,69 @@
+"""Larger inputs, made by repeating real ones."""
+
+import gzip
+import json
+import re
+
+from isal import igzip
+
+_ET_IDS = re.compile(rb'("id": |"ctrl_deps": |"(?:rf_id|seq_id)", "type": "\w+", "value": )(\d+)')
+_TIMELINE_IDS = re.compile(rb'("ts": |"External id": |"Record function id": |"Sequence number": |ProfilerStep#)(\d+)')
+_STEP = re.compile(rb"ProfilerStep#(\d+)")
+
+
+def longer(source, target, times):
+    """One rank's pair of files, with its steps repeated: each copy has later times and higher ids."""
+    target.mkdir(parents=True)
+    for path in source.iterdir():
+        text = gzip.decompress(path.read_bytes())
+        is_timeline = b'"traceEvents"' in text[:4096]
+        begin, end = text.index(b"{", re.search(rb'"(nodes|traceEvents)": \[', text).end()), text.rindex(b"]")
+        body = text[begin:end]
+        steps = len(set(_STEP.findall(body)))
+        parts = (_TIMELINE_IDS if is_timeline else _ET_IDS).split(body)
+        keys, numbers = parts[1::3], list(map(int, parts[2::3]))
+        stamps = [number for key, number in zip(keys, numbers, strict=True) if key == b'"ts": '] or [0]
+        strides = {b'"ts": ': max(stamps) - min(stamps) + 1000, b"ProfilerStep#": steps}
+        # The root and the main thread's node, ids 1 and 2, are shared by all copies.
+        shifts = [
+            0 if key in (b'"id": ', b'"ctrl_deps": ') and number <= 2 else strides.get(key, 10**7)
+            for key, number in zip(keys, numbers, strict=True)
+        ]
+        with igzip.open(target / path.name, "wb", compresslevel=1) as out:
+            out.write(text[:begin])
+            for copy in range(times):
+                parts[2::3] = [b"%d" % (number + copy * shift) for number, shift in zip(numbers, shifts, strict=True)]
+                piece = b"".join(parts)
+                if not is_timeline:
+                    piece = _STEP.sub(lambda step, n=copy * steps: b"ProfilerStep#%d" % (int(step[1]) + n), piece)
+                    piece = _without_structure(piece) if copy else piece
+                out.write(b"," * bool(copy) + piece)
+            out.write(text[end:])
+    return target
+
+
+def _without_structure(nodes):
+    """Without the thread node, which is written first, and the root, which is written last."""
+    second = nodes.index(b'"id": ', nodes.index(b'"id": ') + 1)
+    root = nodes.rindex(b"{", 0, nodes.rindex(b'"id": '))
+    return nodes[nodes.rindex(b"{", 0, second) : root].rstrip().rstrip(b",")
+
+
+def wider(source, target, times):
+    """A job's files with its ranks repeated under new numbers and pids."""
+    target.mkdir(parents=True)
+    paths = sorted(source.iterdir())
+    for path in paths:
+        document = json.loads(gzip.decompress(path.read_bytes()))
+        for copy in range(times):
+            shift = 10**6 * bool(copy)
+            if "nodes" in document:
+                document["pid"] += shift
+            else:
+                info = document["distributedInfo"]
+                info.update(rank=info["rank"] + len(paths) // 2 * bool(copy), world_size=len(paths) // 2 * times)
+                for event in document["traceEvents"]:
+                    if isinstance(event.get("pid"), int) and event["pid"] > 1000:
+                        event["pid"] += shift
+            (target / f"{copy}-{path.name}").write_bytes(gzip.compress(json.dumps(document).encode(), 1))
+    return target

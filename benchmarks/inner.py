@@ -1,0 +1,107 @@
+"""Measurements that need a process of their own. Each prints its result as JSON.
+
+Usage: python -m benchmarks.inner orjson|client|writers FOLDER
+"""
+
+import gc
+import gzip
+import json
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import orjson
+
+import etgraph
+from etgraph.formats.sources import find_files
+from etgraph.store import lifecycle
+from etgraph.store.batches import as_objects
+from etgraph.store.cypher_loader import CypherLoader
+from etgraph.store.record_loader import RecordLoader
+from etgraph.store.writer import write_run
+from etgraph.tasks.ingest import Phases, prepare
+
+BATCH = 10_000
+
+
+def plain_decoding(folder):
+    """The files are unpacked beforehand, and each is dropped before the next, both in orjson's favour."""
+    seconds = 0.0
+    for path in folder.iterdir():
+        text = gzip.decompress(path.read_bytes())
+        began = time.perf_counter()
+        document = orjson.loads(text)
+        seconds += time.perf_counter() - began
+        del document
+    return seconds
+
+
+def graph_of(folder, phases):
+    options = {"limits": etgraph.Limits(), "salvage": False, "step_marker": None, "reporter": etgraph.Reporter()}
+    return prepare([folder], find_files([folder]), phases=phases, **options)
+
+
+def client_work(folder):
+    phases = Phases()
+    graph_of(folder, phases)
+    return phases
+
+
+def _maps(columns, rows, **more):
+    columns = {**{name: as_objects(column[rows]).tolist() for name, column in columns.items()}, **more}
+    return [
+        {name: value for name, value in zip(columns, values, strict=True) if value is not None}
+        for values in zip(*columns.values(), strict=True)
+    ]
+
+
+def write_plainly(connection, graph):
+    """The usual way: batches of maps, and both ends of each relationship matched by index."""
+    pending = lifecycle.begin(connection)
+    first = pending.id << 24
+    connection.write("MATCH (e:EtgraphEntry {id: $id}) SET e:Keyed, e.key = $key", {"id": pending.id, "key": first})
+    for table in graph.nodes:
+        for bits in np.unique(table.labels).tolist():
+            labels = [table.type.label, *(x for bit, x in enumerate(table.type.extra_labels) if bits >> bit & 1)]
+            own = np.flatnonzero(table.labels == bits)
+            for rows in np.split(own, range(BATCH, len(own), BATCH)):
+                keys = {"key": (first + table.first + rows).tolist(), "run_id": [pending.id] * len(rows)}
+                statement = f"UNWIND $rows AS row CREATE (n:Keyed:{':'.join(labels)}) SET n = row"
+                connection.write(statement, {"rows": _maps(table.columns, rows, **keys)})
+    for table in graph.relationships:
+        for rows in np.split(np.arange(len(table.source)), range(BATCH, len(table.source), BATCH)):
+            ends = zip((first + table.source[rows]).tolist(), (first + table.target[rows]).tolist(), strict=True)
+            fields = _maps(table.columns, rows) or [{}] * len(rows)
+            connection.write(
+                "UNWIND $rows AS row MATCH (a:Keyed {key: row.a}) MATCH (b:Keyed {key: row.b}) "
+                f"CREATE (a)-[r:{table.type.name}]->(b) SET r = row.fields",
+                {"rows": [{"a": a, "b": b, "fields": own} for (a, b), own in zip(ends, fields, strict=True)]},
+            )
+    lifecycle.publish(connection, pending, {**graph.run, "name": f"plain-{pending.id}", "tags": []}, replace=False)
+
+
+def writers(folder):
+    """Each way writes the same graph twice, in turn, and its better time counts."""
+    graph, seconds = graph_of(folder, Phases()), {}
+    gc.disable()
+    with etgraph.connect() as store:
+        connection = store._connection
+        connection.write("CREATE INDEX keyed IF NOT EXISTS FOR (n:Keyed) ON (n.key)")
+        connection.write("CALL db.awaitIndexes()")
+        for turn in range(2):
+            for way, loader in (("plain", None), ("cypher", CypherLoader), ("records", RecordLoader)):
+                began = time.perf_counter()
+                if loader is None:
+                    write_plainly(connection, graph)
+                else:
+                    write_run(
+                        connection, graph, {"name": f"{way}-{turn}", "tags": []}, etgraph.Reporter(), loader_type=loader
+                    )
+                seconds[way] = min(seconds.get(way, np.inf), time.perf_counter() - began)
+    return seconds
+
+
+if __name__ == "__main__":
+    measure = {"orjson": plain_decoding, "client": client_work, "writers": writers}[sys.argv[1]]
+    print(json.dumps(measure(Path(sys.argv[2]))))

@@ -1,0 +1,134 @@
+"""Real traces with known answers."""
+
+import gzip
+import json
+from collections import Counter
+from statistics import median
+
+import pytest
+
+import etgraph
+from etgraph.store.catalogue import load_catalogue
+
+ON_DEVICE = ("compute", "copy", "comm", "comm_wait")
+
+
+def by_cause(rows):
+    causes = Counter()
+    for row in rows:
+        causes[row["cause"]] += row["critical_ns"]
+    return causes
+
+
+def edited(folder, target, change):
+    target.mkdir()
+    for path in folder.iterdir():
+        document = json.loads(gzip.decompress(path.read_bytes()))
+        if "traceEvents" in document:
+            change(document)
+        (target / path.stem).write_text(json.dumps(document))
+    return target
+
+
+@pytest.fixture(scope="module")
+def everything(corpus, real):
+    folders = sorted(folder.name for folder in corpus.glob("*/*") if folder.is_dir())
+    # The benchmark covers the largest, which is a longer recording of the same code as the other transformers.
+    return [real(name) for name in folders if name not in ("not-a-pair", "transformer-large")]
+
+
+def test_every_query_runs_on_every_run(store, everything):
+    quick = [name for name, query in load_catalogue().items() if query.kind != "rule" and name != "path-segments"]
+    answered = {name for name in quick if store.query(name, runs=everything)}
+    assert answered == set(quick)
+
+
+def test_every_path_sums_to_its_window(store, everything):
+    rows = store.cypher(
+        "MATCH (r:Run) WHERE r.name IN $runs MATCH (r)-[:HAS_RANK]->{0,1}()-[:HAS_STEP]->(s) WHERE s.dur_ns IS NOT NULL "
+        "OPTIONAL MATCH (s)-[c:CRITICAL]->() RETURN elementId(s), s.dur_ns AS window, sum(c.dur_ns) AS path",
+        {"runs": everything},
+    )
+    assert len(rows) > 100
+    assert [row["path"] for row in rows] == [row["window"] for row in rows]
+
+
+def test_counts_depths_and_shares_are_the_expected_ones(store, corpus, everything):
+    ranks = store.cypher("MATCH (r:Run)-[:HAS_RANK]->(k) UNWIND k.files AS f RETURN r.name + '/' + f AS file, k")
+    rank_of = {row["file"]: row["k"] for row in ranks}
+    for file, expected in json.loads((corpus / "public" / "expected.json").read_text()).items():
+        run = file.partition("/")[0]
+        if run == "not-a-pair":
+            continue
+        chosen = {"runs": run, "rank": rank_of[file]["rank"]}
+        (found,) = store.query("summary", **chosen)
+        found["schema"] = rank_of[file].get("et_schema")
+        found["max_depth"] = {
+            f"{q['device']}:{q['stream']}": q["max_depth"] for q in store.query("queue-depth", **chosen)
+        }
+        if "comms" in expected:
+            comms = "MATCH (c:Comm {run_id: $run_id, rank: $rank}) WHERE c.et_id IS NOT NULL RETURN count(c) AS n"
+            found["comms"] = store.cypher(comms, rank_of[file])[0]["n"]
+        if "path_on_device" in expected:
+            causes = by_cause(store.query("critical-path", **chosen))
+            found["path_on_device"] = pytest.approx(sum(causes[c] for c in ON_DEVICE) / causes.total(), abs=0.05)
+            found["path_on_input"] = pytest.approx(causes["input"] / causes.total(), abs=0.05)
+        assert {key: found[key] for key in expected} == expected, file
+
+
+def test_files_that_are_not_a_pair_are_refused_and_leave_no_run(store, corpus):
+    with pytest.raises(etgraph.TraceError, match="are not a pair.*separately"):
+        store.ingest(corpus / "public" / "not-a-pair")
+    assert "not-a-pair" not in {row["run"] for row in store.runs()}
+
+
+@pytest.mark.parametrize("name", ["alexnet-sync", "event-sync", "event-sync-streams"])
+def test_inferred_waits_give_what_the_sync_records_give(store, corpus, real, ingest, tmp_path, name):
+    def strip(document):
+        document["traceEvents"] = [event for event in document["traceEvents"] if event.get("cat") != "cuda_sync"]
+
+    stripped = ingest(edited(corpus / "public" / name, tmp_path / name, strip))
+    recorded, inferred = (store.query("critical-path", runs=run) for run in (real(name), stripped))
+    assert by_cause(inferred) == by_cause(recorded)
+    assert inferred[0]["inferred_ns"] > recorded[0]["inferred_ns"]
+
+
+@pytest.mark.parametrize("shift", [0, 5_000_000_000])
+def test_the_gloo_straggler_is_found_whatever_its_clock_says(store, corpus, ingest, tmp_path, shift):
+    def move(document):
+        document["baseTimeNanoseconds"] += shift * document["distributedInfo"]["rank"]
+
+    run = ingest(edited(corpus / "captured" / "ddp-straggler", tmp_path / "moved", move))
+    worst = store.query("stragglers", runs=run)[0]
+    assert (worst["rank"], worst["name"]) == (1, "load_batch")
+    own = by_cause(store.query("critical-path", runs=run, rank=0))
+    assert own["comm_wait"] > 0.75 * own.total()
+    job = store.query("critical-path", runs=run)
+    loading = sum(row["critical_ns"] for row in job if (row["rank"], row["name"]) == (1, "load_batch"))
+    assert loading >= 0.7 * by_cause(job).total()
+    steps = [row["predicted_ns"] / 1e6 for row in store.what_if(run, {"load_batch": 0})]
+    assert 18 <= median(steps) <= 28
+    assert max(steps) <= 32
+
+
+def test_the_nccl_straggler(store, real):
+    assert store.query("stragglers", runs=real("dlrm-8rank"))[0]["rank"] == 7
+    longest = max(store.query("collectives", runs="dlrm-8rank", rank=1), key=lambda row: row["dur_ns"])
+    assert round(longest["dur_ns"] / 1e6, 1) == 7.6
+    assert longest["wait_ns"] > 0.99 * longest["dur_ns"]
+
+
+def test_what_if_with_factor_1_reproduces_every_window(store, everything):
+    timed = [row["run"] for row in store.runs(everything) if "timeline" in row["has"]]
+    windows = {(row["run"], row["step"]): row["window_ns"] for row in store.query("critical-path", runs=timed)}
+    replayed = {(run, row["step"]): row["predicted_ns"] for run in timed for row in store.what_if(run, {"*": 1})}
+    assert {key: length for key, length in replayed.items() if length} == windows
+
+
+def test_faster_kernels_help_only_a_device_bound_job(store, real):
+    def gain(run):
+        rows = store.what_if(real(run), {"kernel:*": 0.5})
+        return sum(row["gain_ns"] for row in rows) / sum(row["window_ns"] for row in rows)
+
+    assert 0 <= gain("h100-bert") < 0.02
+    assert 0.15 < gain("full-queue") <= 0.5
