@@ -5,17 +5,22 @@ The names in `__all__` are the public API. Every submodule is private and may ch
 
 from __future__ import annotations
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from etgraph.api import Store, connect, validate
 from etgraph.errors import EtgraphError, ServerError, TraceError, UsageError
 from etgraph.formats.limits import Limits
 from etgraph.progress import Reporter
-from etgraph.recording.markers import scope
-from etgraph.recording.script import capture_script
-from etgraph.recording.session import Capture, capture
 from etgraph.result import Result
 from etgraph.server import PrivateServer, ServerStatus
+from etgraph.version import __version__
 
-__version__ = "0.1.0"
+if TYPE_CHECKING:
+    from etgraph.recording.markers import scope
+    from etgraph.recording.script import capture_script
+    from etgraph.recording.session import Capture, capture
+
 
 __all__ = [
     "Capture",
@@ -29,9 +34,19 @@ __all__ = [
     "Store",
     "TraceError",
     "UsageError",
+    "__version__",
     "capture",
     "capture_script",
     "connect",
     "scope",
     "validate",
 ]
+
+# Imported on first use, so that a query does not pay for them.
+_RECORDING = {"Capture": "session", "capture": "session", "capture_script": "script", "scope": "markers"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _RECORDING:
+        raise AttributeError(f"module 'etgraph' has no attribute {name!r}")
+    return globals().setdefault(name, getattr(import_module(f"etgraph.recording.{_RECORDING[name]}"), name))

@@ -83,7 +83,8 @@ class Store:
             if any(stored.name == name for stored in self._runs()) and not replace:
                 raise lifecycle.name_taken(name)
 
-        if sum(file.size for file in files) > _QUICK_READ_BYTES:
+        quick = sum(file.size for file in files) <= _QUICK_READ_BYTES
+        if not quick:
             check_name()
         graph = ingest.prepare(
             given,
@@ -94,7 +95,8 @@ class Store:
             reporter=self._reporter,
             phases=phases,
         )
-        check_name()
+        if quick:
+            check_name()
         for warning in graph.run["warnings"]:
             self._reporter.warn(warning)
         if not self._exists:
@@ -102,9 +104,10 @@ class Store:
         self._sweep()
         with phases.timing("write"), ingest.without_collection():
             writer.write_run(self._connection, graph, properties, self._reporter, replace=replace)
-        # The run is stored. What fails from here on is left for the next command to clear.
-        with suppress(ServerError):
-            self._sweep()
+        if replace:
+            # The run is stored. If clearing its predecessor fails, a later command does it.
+            with suppress(ServerError):
+                self._sweep()
         summary = self.query("summary", runs=name)
         timings = ", ".join(f"{phase} {seconds:.1f} s" for phase, seconds in phases.items())
         return Result(summary.columns, summary.rows, [f"Stored {name}: {graph.size:,} nodes ({timings})."])

@@ -6,7 +6,6 @@ import click
 
 from etgraph.cli import options
 from etgraph.cli.console import ConsoleReporter
-from etgraph.recording.script import capture_script
 from etgraph.recording.settings import STEPS, WARMUP
 
 
@@ -43,6 +42,8 @@ def capture(
 
     In place of SCRIPT there can be -m MODULE, or a program such as torchrun.
     """
+    from etgraph.recording.script import capture_script
+
     status = capture_script(
         output,
         command,

@@ -17,7 +17,9 @@ _ROOTED = ("send", "recv", "broadcast", "reduce", "gather", "scatter")
 
 def count(value: Any) -> int | None:
     """A whole number from 0 up, or None."""
-    number = integer(value, -1)
+    if value is None:
+        return None
+    number = value if type(value) is int and 0 <= value < 2**63 else integer(value, -1)
     return number if number >= 0 else None
 
 

@@ -43,6 +43,9 @@ def nanoseconds(raw: list[Any]) -> Ints:
 
 
 def _exact(text: bytes) -> int:
+    # Kineto's own form, three decimals, is the number of nanoseconds with a point in it.
+    if text[-4:-3] == b"." and len(text) < 21 and (digits := text.replace(b".", b"", 1)).isdigit():
+        return nanos if (nanos := int(digits)) < _LATEST_US * 1000 else UNKNOWN
     try:
         micros = Decimal(text.strip(b'"').decode())
         return round(micros * 1000) if abs(micros) < _LATEST_US else UNKNOWN

@@ -119,5 +119,8 @@ def _columns(kind: NodeType | RelType, count: int, given: Mapping[str, Any]) -> 
         if isinstance(values, int):
             columns[name] = np.broadcast_to(np.int64(values), count)
         elif values is not None:
-            columns[name] = values if isinstance(values, np.ndarray) else objects(values)
+            column = values if isinstance(values, np.ndarray) else objects(values)
+            # Most runs leave many properties unset, and an empty column would still be cut and sent batch by batch.
+            if column.dtype != object or column.tolist().count(None) < count:
+                columns[name] = column
     return columns

@@ -1,4 +1,4 @@
-"""Cuts a graph into batches. A batch holds nodes and the relationships among them; those left over come last."""
+"""Cuts a graph into batches. A batch holds nodes and the relationships among them; those left over have their own."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from etgraph.model.columns import NONE, UNKNOWN, Ints, filled, groups
 
 # Large enough that round trips vanish, small enough for a server with a 512 MB heap to hold two at once.
 NODES_PER_BATCH = 10_000
-RELATIONSHIPS_PER_BATCH = 25_000
+RELATIONSHIPS_PER_BATCH = 10_000
 
 
 @dataclass
@@ -39,6 +39,8 @@ class Batch:
 
     node_rows: list[tuple[NodeTable, Ints]] = field(default_factory=list)
     rel_rows: list[tuple[RelTable, Ints]] = field(default_factory=list)
+    after: int = 0
+    """How many of the batches with nodes must be written before it."""
 
     def __len__(self) -> int:
         return sum(len(rows) for _, rows in (*self.node_rows, *self.rel_rows))
@@ -66,7 +68,7 @@ class Batch:
 
 
 def cut(graph: Graph) -> tuple[list[Batch], list[Batch]]:
-    """The batches with nodes, and then those that can be written only once all nodes exist."""
+    """The batches with nodes, and those with the relationships that join different batches."""
     place = np.concatenate([filled(1, 0), *(table.place for table in graph.nodes)])
     batch_of = filled(graph.size, 0)
     batch_of[np.argsort(place, kind="stable")] = np.arange(graph.size) // NODES_PER_BATCH
@@ -91,9 +93,10 @@ def _by_locality(crossing: list[tuple[RelTable, Ints]], batch_of: Ints) -> list[
     position = np.argsort(np.argsort(np.concatenate(later), kind="stable"))
     batches = [Batch() for _ in range(-(-len(position) // RELATIONSHIPS_PER_BATCH))]
     parts = np.split(position // RELATIONSHIPS_PER_BATCH, np.cumsum([len(rows) for _, rows in crossing])[:-1])
-    for (links, rows), numbers in zip(crossing, parts, strict=True):
+    for (links, rows), numbers, needed in zip(crossing, parts, later, strict=True):
         for number, own in groups(numbers).items():
             batches[number].rel_rows.append((links, rows[own]))
+            batches[number].after = max(batches[number].after, int(needed[own].max()) + 1)
     return batches
 
 

@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from etgraph.errors import UsageError
@@ -16,6 +19,7 @@ from etgraph.store.connection import Connection, Row, Transaction
 from etgraph.store.runs import Run
 
 _MOST_IDS = 50
+_PARALLEL_RULES = 4
 _KINDS: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(("rank", "count", "cost_ns", "critical_ns"), (int, float)),
     **dict.fromkeys(("name", "scope", "source", "detail"), str),
@@ -67,14 +71,18 @@ def ensure_findings(connection: Connection, runs: Sequence[Run], checks: Sequenc
     }
     if not any(missing.values()):
         return
-    with reporter.task("Applying rules", sum(map(len, missing.values()))) as advance:
-        for run in runs:
-            results = []
-            for check in missing[run.name]:
-                results.append(_apply(connection, run, check))
-                advance(1)
-            if results:
-                _save(connection, run, results)
+    pool = ThreadPoolExecutor(min(_PARALLEL_RULES, os.cpu_count() or 1))
+    try:
+        with reporter.task("Applying rules", sum(map(len, missing.values()))) as advance:
+            for run in runs:
+                results = []
+                for result in pool.map(partial(_apply, connection, run), missing[run.name]):
+                    results.append(result)
+                    advance(1)
+                if results:
+                    _save(connection, run, results)
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 def _apply(connection: Connection, run: Run, check: Check) -> Row:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from typing import Any
 
@@ -39,11 +39,8 @@ def write_run(
         node_ids = filled(graph.size, NONE)
         node_ids[RUN_NODE] = pending.node
         with_nodes, links_only = cut(graph)
-        lanes = min(lifecycle.LANES, (os.cpu_count() or 1) + 1)
         with reporter.task("Writing", sum(map(len, with_nodes + links_only))) as advance:
-            _write(loader, deque(enumerate(with_nodes)), lanes, node_ids, advance)
-            lanes = lanes if loader.parallel_links else 1
-            _write(loader, deque(enumerate(links_only, len(with_nodes))), lanes, node_ids, advance)
+            _write(loader, with_nodes, links_only, node_ids, advance)
         lifecycle.publish(connection, pending, {**graph.run, **properties}, replace=replace)
     except BaseException:
         # If the server is gone too, a later command finds that this process died.
@@ -53,25 +50,29 @@ def write_run(
 
 
 def _write(
-    loader: Loader, queue: deque[tuple[int, Batch]], lanes: int, node_ids: Ints, advance: Callable[[int], None]
+    loader: Loader, with_nodes: list[Batch], links_only: list[Batch], node_ids: Ints, advance: Callable[[int], None]
 ) -> None:
-    """The first failure, or an interrupt, empties the queue, so that the other lanes stop after their batch."""
+    """A batch of relationships is taken up as soon as its nodes are there. The first failure stops the handing out."""
+    nodes, links = deque(enumerate(with_nodes)), deque(enumerate(links_only, len(with_nodes)))
+    free = list(range(min(lifecycle.LANES, (os.cpu_count() or 1) + 1)))
+    running: dict[Future[None], tuple[int, int, Batch]] = {}
 
-    def work(lane: int) -> None:
-        try:
-            while True:
-                try:
-                    number, batch = queue.popleft()
-                except IndexError:
-                    return
-                loader.load(lane, number, list(batch.nodes()), list(batch.relationships()), node_ids)
-                advance(len(batch))
-        finally:
-            queue.clear()
+    def load(lane: int, number: int, batch: Batch) -> None:
+        loader.load(lane, number, list(batch.nodes()), list(batch.relationships()), node_ids)
 
-    with ThreadPoolExecutor(lanes) as pool:
-        try:
-            for future in [pool.submit(work, lane) for lane in range(min(lanes, len(queue)))]:
+    def next_queue() -> deque[tuple[int, Batch]]:
+        numbers = [number for _, number, _ in running.values()]
+        written = min([*numbers, nodes[0][0] if nodes else len(with_nodes)])
+        allowed = loader.parallel_links or all(number < len(with_nodes) for number in numbers)
+        return links if links and links[0][1].after <= written and allowed else nodes
+
+    with ThreadPoolExecutor(len(free)) as pool:
+        while nodes or links or running:
+            while free and (queue := next_queue()):
+                task = (free.pop(), *queue.popleft())
+                running[pool.submit(load, *task)] = task
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                lane, _, batch = running.pop(future)
                 future.result()
-        finally:
-            queue.clear()
+                free.append(lane)
+                advance(len(batch))

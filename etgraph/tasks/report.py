@@ -6,7 +6,6 @@ from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import etgraph
 from etgraph.errors import UsageError
 from etgraph.present.files import replacing
 from etgraph.present.report.contents import Comparison, Detail, Events
@@ -17,6 +16,7 @@ from etgraph.result import Result
 from etgraph.store.asking import Selection, ask
 from etgraph.store.runs import Run, select_runs
 from etgraph.store.timeline import Timeline, describe_run
+from etgraph.version import __version__
 
 if TYPE_CHECKING:
     from etgraph.api import Store
@@ -37,7 +37,7 @@ def report(store: Store, runs: list[str], tags: list[str], output: Path) -> Path
 
     with replacing(output) as scratch:
         detail, comparison = store._consistently(work)
-        scratch.write_bytes(page(detail, comparison, etgraph.__version__).encode())
+        scratch.write_bytes(page(detail, comparison, __version__).encode())
     return output
 
 

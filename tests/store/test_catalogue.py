@@ -89,7 +89,7 @@ def test_a_users_file_cannot_take_a_built_in_name(tmp_path):
 def test_parameters_are_checked_by_name_and_type():
     query = BUILT_IN["idle-gaps"]
     assert query.bind({"min_ns": 2.5}) == {"min_ns": 2.5}
-    with pytest.raises(etgraph.UsageError, match="no parameter 'min'. It takes min_ns"):
+    with pytest.raises(etgraph.UsageError, match=r"no parameter 'min'. It takes min_ns"):
         query.bind({"min": 1})
     with pytest.raises(etgraph.UsageError, match="takes a number, not 'soon'"):
         query.bind({"min_ns": "soon"})

@@ -45,8 +45,9 @@ def test_every_query_runs_on_every_run(store, everything):
 
 def test_every_path_sums_to_its_window(store, everything):
     rows = store.cypher(
-        "MATCH (r:Run) WHERE r.name IN $runs MATCH (r)-[:HAS_RANK]->{0,1}()-[:HAS_STEP]->(s) WHERE s.dur_ns IS NOT NULL "
-        "OPTIONAL MATCH (s)-[c:CRITICAL]->() RETURN elementId(s), s.dur_ns AS window, sum(c.dur_ns) AS path",
+        "MATCH (r:Run) WHERE r.name IN $runs MATCH (r)-[:HAS_RANK]->{0,1}()-[:HAS_STEP]->(s) "
+        "WHERE s.dur_ns IS NOT NULL OPTIONAL MATCH (s)-[c:CRITICAL]->() "
+        "RETURN elementId(s), s.dur_ns AS window, sum(c.dur_ns) AS path",
         {"runs": everything},
     )
     assert len(rows) > 100
@@ -77,7 +78,7 @@ def test_counts_depths_and_shares_are_the_expected_ones(store, corpus, everythin
 
 
 def test_files_that_are_not_a_pair_are_refused_and_leave_no_run(store, corpus):
-    with pytest.raises(etgraph.TraceError, match="are not a pair.*separately"):
+    with pytest.raises(etgraph.TraceError, match=r"are not a pair.*separately"):
         store.ingest(corpus / "public" / "not-a-pair")
     assert "not-a-pair" not in {row["run"] for row in store.runs()}
 

@@ -58,7 +58,8 @@ def test_one_statement_leads_from_a_kernel_to_the_producer_of_its_input(ask):
 
 def test_kernels_are_in_stream_order_with_their_launchs_or_forward_ops_scope(ask):
     assert ask(
-        "MATCH (r)-[:HAS_RANK]->()-[:HAS_STREAM]->(:Stream {stream: 7})-[:HAS_KERNEL]->(k) OPTIONAL MATCH (k)-[:NEXT]->(n) "
+        "MATCH (r)-[:HAS_RANK]->()-[:HAS_STREAM]->(:Stream {stream: 7})-[:HAS_KERNEL]->(k) "
+        "OPTIONAL MATCH (k)-[:NEXT]->(n) "
         "RETURN k.name, n.name, k.scope, k.queue_depth, k.launch_delay_ns, k.critical_ns, k.grid ORDER BY k.id"
     ) == [
         ("relu", "reduce", "layer", 1, 5000, 50_000, [2, 1, 1]),

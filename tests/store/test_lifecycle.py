@@ -61,7 +61,7 @@ def fail():
 
 def test_a_taken_name_is_refused_and_replace_swaps_the_run(store, ingest):
     run = ingest(chain(3))
-    with pytest.raises(etgraph.UsageError, match="exists already.*--replace"):
+    with pytest.raises(etgraph.UsageError, match=r"exists already.*--replace"):
         ingest(chain(5), run=run)
     assert ops_of(store, run) == 4
     ingest(chain(5), run=run, replace=True)
@@ -184,7 +184,7 @@ def test_a_newer_format_is_refused_by_name_and_an_older_one_is_migrated(store, i
     run = ingest(chain(1))
     with monkeypatch.context() as patch:
         patch.setattr(schema, "FORMAT", 0)
-        with pytest.raises(etgraph.ServerError, match="has format 1, and this etgraph reads format 0. Upgrade"):
+        with pytest.raises(etgraph.ServerError, match=r"has format 1, and this etgraph reads format 0. Upgrade"):
             store.runs()
     migrated = []
     store.cypher("MATCH (s:EtgraphStore) SET s.format = 0", write=True)

@@ -10,7 +10,6 @@ from etgraph.present.paths import CAUSE_LABELS
 from etgraph.present.tables import Row
 from etgraph.present.text import cell, harmless, heading, short_name
 
-CAUSE_LABELS = CAUSE_LABELS
 _LONGEST_TEXT = 110
 _LONGEST_TOOLTIP = 1000
 

@@ -10,9 +10,10 @@ import orjson
 
 from etgraph.errors import UsageError
 from etgraph.present.colours import CAUSE_COLOURS
+from etgraph.present.paths import CAUSE_LABELS
 from etgraph.present.report import sections
 from etgraph.present.report.contents import Comparison, Detail
-from etgraph.present.report.markup import CAUSE_LABELS, Html, clipped, join, note, plural, tag
+from etgraph.present.report.markup import Html, clipped, join, note, plural, tag
 from etgraph.present.report.timeline import MOST_EVENTS, timeline_data
 from etgraph.present.report.verdict import time_by_cause, verdict
 from etgraph.present.tables import by

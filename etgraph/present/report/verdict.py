@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 from etgraph.model.names import BETWEEN_OPS, STEP_MARKER
 from etgraph.present.colours import CAUSE_COLOURS
+from etgraph.present.paths import CAUSE_LABELS
 from etgraph.present.report.contents import Detail
-from etgraph.present.report.markup import CAUSE_LABELS, Html, cause, join, named_in, note, plural, tag
+from etgraph.present.report.markup import Html, cause, join, named_in, note, plural, tag
 from etgraph.present.tables import Row, by, common_scope
 from etgraph.present.text import duration, percent
 
