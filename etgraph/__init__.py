@@ -13,7 +13,7 @@ from etgraph.errors import EtgraphError, ServerError, TraceError, UsageError
 from etgraph.formats.limits import Limits
 from etgraph.progress import Reporter
 from etgraph.result import Result
-from etgraph.server import PrivateServer, ServerStatus
+from etgraph.server import Endpoint, PrivateServer, ServerStatus
 from etgraph.version import __version__
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Capture",
+    "Endpoint",
     "EtgraphError",
     "Limits",
     "PrivateServer",

@@ -9,6 +9,9 @@ from contextlib import contextmanager
 class Reporter:
     """Receives notes, warnings and progress. This base class drops them; subclass it to show them."""
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}()"
+
     def note(self, message: str) -> None:
         """Something worth knowing that needs no action."""
 

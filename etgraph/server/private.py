@@ -5,6 +5,7 @@ Every command passes through `start`, so whatever is needed only to launch a ser
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -18,6 +19,10 @@ from etgraph.server.files import exclusively, explaining
 from etgraph.server.home import DATABASE, Home
 from etgraph.server.probe import Answer, probe
 from etgraph.server.state import State
+
+PathLike = str | os.PathLike[str]
+
+_SILENT = Reporter()
 
 
 @dataclass(frozen=True)
@@ -40,10 +45,10 @@ class ServerStatus:
 class PrivateServer:
     """Controls the server in `home`, by default `ETGRAPH_HOME`. Any number of processes may do so at once."""
 
-    def __init__(self, home: Path | None = None) -> None:
-        self._home = Home.at(home)
+    def __init__(self, home: PathLike | None = None) -> None:
+        self._home = Home.at(None if home is None else Path(home))
 
-    def start(self, reporter: Reporter) -> Endpoint:
+    def start(self, reporter: Reporter = _SILENT) -> Endpoint:
         """Return once the database answers, having fetched and started the server if need be."""
         with explaining(self._home.root, "ETGRAPH_HOME"):
             state = self._running()
@@ -82,7 +87,7 @@ class PrivateServer:
             java=last.java if last else None,
         )
 
-    def reset_password(self, reporter: Reporter) -> Endpoint:
+    def reset_password(self, reporter: Reporter = _SILENT) -> Endpoint:
         """Restart the server with a new password. The graph is kept; accounts added by hand are not."""
         from etgraph.server import archive
 
@@ -92,7 +97,7 @@ class PrivateServer:
             password.generate(self._home)
             return self._endpoint(self._start(reporter))
 
-    def backup(self, file: Path, reporter: Reporter) -> None:
+    def backup(self, file: PathLike, reporter: Reporter = _SILENT) -> None:
         """Write the store to a new file. A running server is stopped for that long."""
         from etgraph.server import archive
         from etgraph.server.installation import install
@@ -112,7 +117,7 @@ class PrivateServer:
                 with reporter.task(f"Writing {file.name}"):
                     archive.dump(self._home, installation, file)
 
-    def restore(self, file: Path, reporter: Reporter, *, overwrite: bool = False) -> None:
+    def restore(self, file: PathLike, reporter: Reporter = _SILENT, *, overwrite: bool = False) -> None:
         """Make a backup the store. The old store stays until the new one has been unpacked and checked."""
         from etgraph.server import archive
         from etgraph.server.installation import install
