@@ -78,9 +78,9 @@ def queries_page():
     catalogue = load_catalogue()
     yield "# Queries and rules"
     yield (
-        "Run one with `etgraph query NAME`, and print its Cypher with `--show`. `--run`, `--tag`, `--rank` and `--step` "
-        "choose what it covers, and `--param NAME=VALUE` sets a parameter. Tables show the main columns, and other "
-        "formats all of them. Every rule returns the columns of [anti-patterns](#anti-patterns). "
+        "Run one with `etgraph query NAME`, and print its Cypher with `--show`. `--run`, `--tag`, `--rank` and "
+        "`--step` choose what it covers, and `--param NAME=VALUE` sets a parameter. Tables show the main columns, and "
+        "other formats all of them. Every rule returns the columns of [anti-patterns](#anti-patterns). "
         "[Anti-patterns](anti-patterns.md) says how to read findings and how to add your own."
     )
     for kind, title in (("query", "Queries"), ("rule", "Rules"), ("drawing", "Drawings for Browser")):
@@ -116,9 +116,9 @@ def commands(command, parent=None):
 def cli_page():
     yield "# The command line"
     yield (
-        "Rows go to standard output; progress, warnings and notes go to standard error. The exit status is 0 when done, "
-        "1 for a negative verdict of `validate` or `check`, and 2 for an error. `--format json` is one array of row "
-        "objects. In CSV, text that a spreadsheet would take for a formula gets a leading `'`."
+        "Rows go to standard output; progress, warnings and notes go to standard error. The exit status is 0 when "
+        "done, 1 for a negative verdict of `validate` or `check`, and 2 for an error. `--format json` is one array of "
+        "row objects. In CSV, text that a spreadsheet would take for a formula gets a leading `'`."
     )
     yield named(
         "Variable",
