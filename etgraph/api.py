@@ -65,9 +65,10 @@ class Store:
         replace: bool = False,
         salvage: bool = False,
         step_marker: str | None = None,
+        steps: Iterable[int] | None = None,
         limits: Limits | None = None,
     ) -> Result:
-        """Store files, folders or archives as one run, whole or not at all. Returns its `summary`."""
+        """Store files, folders or archives as one run, whole or not at all; or only `steps`. Returns its `summary`."""
         from etgraph.formats.sources import find_files
         from etgraph.store import lifecycle, migrations, writer
         from etgraph.tasks import ingest
@@ -92,6 +93,7 @@ class Store:
             limits=limits or Limits(),
             salvage=salvage,
             step_marker=pattern,
+            steps=set(steps or ()),
             reporter=self._reporter,
             phases=phases,
         )

@@ -52,7 +52,7 @@ def mark_steps(ops: Ops, pattern: re.Pattern[str] | None) -> Marking:
         rows = rows[np.append(True, ops.start[rows[1:]] + ops.end[rows[1:]] >= 2 * reach[:-1])[: len(rows)]]
     if not len(rows):
         return Marking({0: NONE}, filled(len(ops), 0))
-    stated = [_number(ops.name[row]) for row in rows.tolist()]
+    stated = [names.step_number(ops.name[row]) for row in rows.tolist()]
     numbers = [number for number in stated if number is not None]
     renumbered = len(numbers) < len(rows) or numbers != sorted(set(numbers))
     if renumbered:
@@ -135,8 +135,3 @@ def _flag_partial(track: Track, marking: Marking, windows: list[Window]) -> None
         few = counts[last.step] < _STUB_SHARE * median(counts[window.step] for window in others)
         short = lengths[last.marker] < _STUB_SHARE * median(int(lengths[window.marker]) for window in others)
         last.partial |= bool(few and short) or last.end == last.start
-
-
-def _number(name: str) -> int | None:
-    match = re.search(r"(?<![0-9])([0-9]{1,15})[^0-9]*$", name)
-    return int(match[1]) if match else None

@@ -24,6 +24,7 @@ from etgraph.present.text import harmless
 @click.option("--replace", is_flag=True, help="Replace a run of that name, once this one is whole.")
 @click.option("--salvage", is_flag=True, help="Keep the whole records of a truncated file.")
 @click.option("--step-marker", metavar="REGEX", help="Ops with such a name are the steps.")
+@click.option("--step", multiple=True, type=int, metavar="N", help="Store only this step. May be repeated.")
 @options.max_bytes
 @options.max_nesting
 @options.max_string
@@ -35,6 +36,7 @@ def ingest(
     replace: bool,
     salvage: bool,
     step_marker: str | None,
+    step: tuple[int, ...],
     max_bytes: str | None,
     max_nesting: int | None,
     max_string: str | None,
@@ -47,7 +49,14 @@ def ingest(
     limits = options.parse_limits(max_bytes, max_nesting, max_string)
     with options.open_store() as store:
         summary = store.ingest(
-            paths, run=run, tags=tag, replace=replace, salvage=salvage, step_marker=step_marker, limits=limits
+            paths,
+            run=run,
+            tags=tag,
+            replace=replace,
+            salvage=salvage,
+            step_marker=step_marker,
+            steps=step,
+            limits=limits,
         )
         show(summary, form, columns=store._entry("summary").table)
     if form == Format.TABLE:

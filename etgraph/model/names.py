@@ -86,3 +86,9 @@ def user_source(frame: str) -> str | None:
     if match is None or _LIBRARY_FILE.search(match[1]):
         return None
     return f"{match[1]}:{match[2]}"
+
+
+def step_number(name: str) -> int | None:
+    """The last number in a step marker's name."""
+    match = re.search(r"(?<![0-9])([0-9]{1,15})[^0-9]*$", name)
+    return int(match[1]) if match else None

@@ -85,7 +85,7 @@ def cell(column: str, value: Any) -> str:
         return _number(column, value)
     if isinstance(value, datetime):
         return value.strftime("%Y-%m-%d %H:%M")
-    if isinstance(value, list) and all(isinstance(item, str) for item in value):
+    if isinstance(value, list) and all(isinstance(item, str) for item in value) and (value or "shape" not in column):
         return harmless(", ".join(value))
     if isinstance(value, (list, dict)):
         return harmless(json.dumps(value, default=str, ensure_ascii=False))

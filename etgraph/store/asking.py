@@ -65,14 +65,14 @@ def ask(
 def check_exists(connection: Connection, selection: Selection) -> None:
     """A rank or step that no chosen run has is a mistake, not an empty answer."""
     for label, option, wanted in (("Rank", "rank", selection.rank), ("Step", "step", selection.step)):
-        if wanted is None or not selection.runs:
+        if wanted is None:
             continue
         rows = connection.read(
             f"UNWIND $ids AS id MATCH (n:{label} {{run_id: id}}) RETURN DISTINCT n.{option} AS n ORDER BY n",
             {"ids": [run.id for run in selection.runs]},
         )
         if wanted not in (numbers := [row["n"] for row in rows]):
-            runs = _listed([run.name for run in selection.runs])
+            runs = _listed([run.name for run in selection.runs]) or "the store"
             raise UsageError(f"There is no {option} {wanted} in {runs}. The {option}s there are: {_ranges(numbers)}.")
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import gc
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from etgraph.formats.sources import File, shown
 from etgraph.graph.build import build_graph
 from etgraph.graph.tables import Graph
 from etgraph.link.assemble import assemble
+from etgraph.link.excerpt import excerpt
 from etgraph.link.pairing import check_distinct, pair_files
 from etgraph.progress import Reporter
 
@@ -59,6 +60,7 @@ def prepare(
     step_marker: re.Pattern[str] | None,
     reporter: Reporter,
     phases: Phases,
+    steps: Collection[int] = (),
 ) -> Graph:
     with without_collection():
         with phases.timing("read"):
@@ -68,7 +70,7 @@ def prepare(
             ranks = []
             while pairs:
                 # Each pair's raw values are let go as soon as its rank is built.
-                ranks.append(assemble(pairs.pop(0)))
+                ranks.append(assemble(excerpt(pairs.pop(0), steps, step_marker) if steps else pairs.pop(0)))
                 advance(1)
         with phases.timing("analyse"), reporter.task("Analysing"):
             return build_graph(analyse(ranks, step_marker))

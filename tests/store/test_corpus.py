@@ -133,3 +133,19 @@ def test_faster_kernels_help_only_a_device_bound_job(store, real):
 
     assert 0 <= gain("h100-bert") < 0.02
     assert 0.15 < gain("full-queue") <= 0.5
+
+
+@pytest.mark.parametrize(("folder", "step"), [("captured/ddp-straggler", 3), ("public/resnet50-workers0", 7)])
+def test_one_step_alone_gives_that_steps_answers(store, corpus, real, ingest, folder, step):
+    whole, alone = real(folder.partition("/")[2]), ingest(corpus / folder, steps=[step])
+    kernels = [store.query("top-kernels", runs=run, step=step) for run in (whole, alone)]
+    assert [row["dur_ns"] for row in kernels[0]] == [row["dur_ns"] for row in kernels[1]]
+    ops = [store.query("top-ops", runs=run, step=step, rank=0) for run in (whole, alone)]
+    assert [(row["name"], row["count"], row["self_ns"]) for row in ops[0]] == [
+        (row["name"], row["count"], row["self_ns"]) for row in ops[1]
+    ]
+    summary = store.query("summary", runs=alone)[0]
+    assert summary["steps"] == 1
+    assert summary["linked_share"] in (None, 1.0)
+    with pytest.raises(etgraph.UsageError, match=r"has no step 99\. Its steps run from"):
+        ingest(corpus / folder, steps=[99])

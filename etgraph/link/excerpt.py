@@ -1,0 +1,91 @@
+"""Cuts a rank's files down to chosen steps, before the work of linking and storing them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from etgraph.errors import UsageError
+from etgraph.link.nesting import node_tree
+from etgraph.link.pairing import Pair
+from etgraph.model import names
+from etgraph.model.columns import NONE, UNKNOWN, Bools, Ints, ints, where
+from etgraph.model.intervals import Union
+from etgraph.model.traces import ExecutionTrace, Timeline
+
+T = TypeVar("T")
+
+
+def excerpt(pair: Pair, steps: Collection[int], marker: re.Pattern[str] | None) -> Pair:
+    """An execution trace of other steps than its timeline's stays whole, to be aligned as usual."""
+    trace, timeline = pair.trace, pair.timeline
+    in_trace = _markers([entry.name for entry in trace.signature], marker) if trace else {}
+    in_timeline = _markers(timeline.host.name, marker) if timeline else {}
+    present = set((in_timeline if timeline else in_trace).values())
+    if missing := sorted(set(steps) - present):
+        file = timeline or trace
+        has = f"Its steps run from {min(present)} to {max(present)}." if present else "It has no numbered steps."
+        raise UsageError(f"{file.file if file else ''} has no step {missing[0]}. {has}")
+    if timeline:
+        timeline = _timeline(timeline, ints([row for row, number in in_timeline.items() if number in steps]))
+    if trace and not set(steps).isdisjoint(in_trace.values()):
+        trace = _execution_trace(trace, in_trace, steps)
+    return replace(pair, trace=trace, timeline=timeline)
+
+
+def _markers(column: list[str], marker: re.Pattern[str] | None) -> dict[int, int]:
+    numbers = {name: names.step_number(name) for name in set(column) if (marker or names.STEP_MARKER).search(name)}
+    return {row: number for row, name in enumerate(column) if (number := numbers.get(name)) is not None}
+
+
+def _rows(table: T, keep: Bools, columns: Collection[str] | None = None) -> T:
+    """A table with only some rows. A dict in it is keyed by row."""
+    rows, new_row = where(keep).tolist(), np.cumsum(keep) - 1
+    changed: dict[str, Any] = {}
+    for name, column in vars(table).items():
+        if column is None or (columns is not None and name not in columns):
+            continue
+        if isinstance(column, dict):
+            changed[name] = {int(new_row[row]): value for row, value in column.items() if keep[row]}
+        else:
+            changed[name] = [column[row] for row in rows] if isinstance(column, list) else column[keep]
+    return replace(table, **changed)  # type: ignore[type-var]
+
+
+def _touching(spans: Union, start: Ints, end: Ints) -> Bools:
+    timed = start != UNKNOWN
+    return timed & (spans.overlap(np.where(timed, start, 0), np.where(timed, np.maximum(end, start + 1), 0)) > 0)
+
+
+def _timeline(timeline: Timeline, markers: Ints) -> Timeline:
+    """What encloses a step stays, for its scope. So do kernels of other steps that run meanwhile, without a launch."""
+    host, device, memory = timeline.host, timeline.device, timeline.memory
+    spans = Union(host.start[markers], host.end[markers])
+    kept = _touching(spans, host.start, host.start)
+    for marker in markers.tolist():
+        kept |= (host.start != UNKNOWN) & (host.start <= host.start[marker]) & (host.end >= host.end[marker])
+    launched = np.isin(device.correlation, host.correlation[kept & (host.correlation != NONE)])
+    until = int(np.concatenate([spans.end, device.end[launched]]).max(initial=0))
+    meanwhile = _touching(Union(spans.start[:1], ints([until])[: len(spans.start)]), device.start, device.end)
+    return replace(
+        timeline,
+        host=_rows(host, kept),
+        device=_rows(device, launched | meanwhile),
+        memory=_rows(memory, _touching(spans, memory.time, memory.time)),
+    )
+
+
+def _execution_trace(trace: ExecutionTrace, markers: dict[int, int], steps: Collection[int]) -> ExecutionTrace:
+    rows = ints(markers)
+    chosen = np.array([number in steps for number in markers.values()] + [False])
+    keep = chosen[np.searchsorted(rows, np.arange(len(trace.id)), side="right") - 1] | trace.structural
+    parent = node_tree(trace).parent
+    for row in rows[chosen[:-1]].tolist():
+        while (row := int(parent[row])) != NONE:
+            keep[row] = True
+    per_node = [name for name, column in vars(trace).items() if isinstance(column, np.ndarray)]
+    return _rows(trace, keep, [*per_node, "signature", "inputs", "outputs", "comms"])
