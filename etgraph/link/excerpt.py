@@ -58,7 +58,8 @@ def _rows(table: T, keep: Bools, columns: Collection[str] | None = None) -> T:
 
 def _touching(spans: Union, start: Ints, end: Ints) -> Bools:
     timed = start != UNKNOWN
-    return timed & (spans.overlap(np.where(timed, start, 0), np.where(timed, np.maximum(end, start + 1), 0)) > 0)
+    covered = spans.overlap(np.where(timed, start, 0), np.where(timed, np.maximum(end, start + 1), 0))
+    return covered > 0
 
 
 def _timeline(timeline: Timeline, markers: Ints) -> Timeline:
