@@ -17,6 +17,7 @@ from etgraph.formats.limits import Limits
 from etgraph.progress import Reporter
 from etgraph.result import Result
 from etgraph.server import Endpoint, locate
+from etgraph.server.endpoint import parse_endpoint
 from etgraph.store.catalogue import Query, find_query, load_catalogue
 
 if TYPE_CHECKING:
@@ -75,6 +76,8 @@ class Store:
 
         given, phases = _paths(paths), ingest.Phases()
         files = find_files(given)
+        # The summary comes from the catalogue, and a bad file there must not fail an ingest that has been stored.
+        self._catalogue()
         name = ingest.default_name(given) if run is None else run
         if not name.strip() or len(name) > _LONGEST_NAME or not name.isprintable():
             raise UsageError(f"{name[:80]!r} cannot name a run. Give --run up to {_LONGEST_NAME} printable characters.")
@@ -323,8 +326,8 @@ class Store:
 def connect(
     uri: str | None = None,
     *,
-    username: str = "neo4j",
-    password: str = "",
+    username: str | None = None,
+    password: str | None = None,
     database: str | None = None,
     home: PathLike | None = None,
     queries: PathLike | Iterable[PathLike] | None = None,
@@ -343,7 +346,7 @@ def connect(
 
     def find() -> Endpoint:
         if uri is not None:
-            return Endpoint(uri, username, password, database, browser_url=None, private=False)
+            return parse_endpoint(uri, username, password, database)
         return locate(listener, None if home is None else Path(home))
 
     return Store(find, folders + ([] if queries is None else _paths(queries, allow_none=True)), listener)

@@ -12,7 +12,7 @@
 // column scope: Its enclosing annotations and modules
 // column blamed_ns: The part of the gap under that cause and name
 // column id: The op's or kernel's id
-// table: run, rank, step, start_ns, dur_ns, cause, name, blamed_ns
+// table: run, rank, device, step, start_ns, dur_ns, cause, name, blamed_ns
 MATCH (r:Run) WHERE r.name IN $runs
 MATCH (g:Gap {run_id: r.id}) USING INDEX g:Gap(run_id)
 WHERE ($rank IS NULL OR g.rank = $rank) AND ($step IS NULL OR g.step = $step) AND g.dur_ns >= $min_ns

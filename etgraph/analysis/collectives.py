@@ -15,14 +15,19 @@ from etgraph.model.columns import NONE, UNKNOWN, ints
 from etgraph.model.rank import Rank
 from etgraph.model.traces import Comm
 
-# No rank can leave these before all have entered. A broadcast's root or a sender can.
-_SYNCHRONISING = ("all_reduce", "all_gather", "reduce_scatter", "all_to_all", "barrier")
+# A broadcast's root or a sender can leave before the others come.
+_ONE_SIDED = ("broadcast", "reduce", "gather", "scatter", "send", "recv")
+# Batches of sends and receives, which do not say who takes part.
+_EXCHANGES = ("send_recv", "coalesced")
+# When this share of collectives end together as recorded, the clocks agree.
+_AGREEING = 0.8
 # How far the clocks of one host, and of its devices, may be seen to disagree.
 _CLOCK_NOISE_NS = 100_000
 # Ranks leave a collective within this long of each other.
 _END_SPREAD_NS = 1_000_000
 # How many collectives a recording may have missed at its start.
 _MOST_MISSED = 64
+_FAR = 2**62
 
 
 @dataclass(eq=False)
@@ -51,7 +56,8 @@ class Collective:
 
     @property
     def synchronising(self) -> bool:
-        return self.members[0].comm.name in _SYNCHRONISING
+        """No rank can leave it before all have entered."""
+        return self.members[0].comm.name not in (*_ONE_SIDED, *_EXCHANGES)
 
     @property
     def comparable(self) -> bool:
@@ -105,6 +111,8 @@ def match(members: list[list[Member]], numbers: list[int]) -> list[Collective]:
 def _channel(member: Member, numbers: list[int], *, by_group: bool) -> object:
     comm = member.comm
     group = (comm.group, comm.group_ranks) if by_group else None
+    if comm.name in _EXCHANGES and len(comm.group_ranks or numbers) > 2:
+        return member
     if comm.name not in ("send", "recv"):
         return group, comm.name, member.on_device
     own = numbers[member.lane]
@@ -167,13 +175,26 @@ def _missed(longest: list[Member], members: list[Member]) -> int:
     )
 
 
+def believed_as_recorded(collectives: list[Collective], hosts: list[str | None]) -> list[Collective]:
+    """Ranks of one host share a clock, so time overrules order there, unless hardly anything then matches."""
+    if None in hosts or len(set(hosts)) > 1:
+        return collectives
+
+    def joined(found: list[Collective]) -> int:
+        return sum(len(c.members) for c in found if c.comparable and c.synchronising)
+
+    by_time = confirm_by_time(collectives)
+    return by_time if joined(by_time) >= _AGREEING * joined(collectives) else collectives
+
+
 def clock_offsets(collectives: list[Collective], hosts: list[str | None]) -> list[int]:
     """What to add to each lane's times. Ranks leave a collective together, so its ends show how their clocks differ.
 
     Clocks are left alone unless the ranks are on different hosts or their times are impossible as they stand.
     """
-    comparable = [collective for collective in collectives if collective.comparable]
-    evidence = [collective for collective in comparable if collective.synchronising] or comparable
+    evidence = [
+        c for c in collectives if c.comparable and (c.synchronising or c.members[0].comm.name in ("send", "recv"))
+    ]
     taking_part: dict[int, list[Collective]] = defaultdict(list)
     for collective in evidence:
         for member in collective.members:
@@ -182,7 +203,7 @@ def clock_offsets(collectives: list[Collective], hosts: list[str | None]) -> lis
     for origin in range(len(hosts)):
         pending = [] if origin in offsets else [origin]
         offsets.setdefault(origin, 0)
-        while pending:
+        while pending and len(offsets) < len(hosts):
             known = pending.pop()
             shared: dict[int, list[tuple[Member, Member]]] = defaultdict(list)
             for collective in taking_part[known]:
@@ -198,9 +219,12 @@ def clock_offsets(collectives: list[Collective], hosts: list[str | None]) -> lis
 
 
 def _offset(pairs: list[tuple[Member, Member]], *, different_hosts: bool) -> int:
-    low = ints([ours.start - theirs.end for ours, theirs in pairs])
-    high = ints([ours.end - theirs.start for ours, theirs in pairs])
+    # A rank that waits for the other cannot end before the other starts. A sender waits for nobody.
+    pairs = [pair for pair in pairs if pair[0].comm.name not in _ONE_SIDED] or pairs
+    low = ints([-_FAR if theirs.comm.name == "send" else ours.start - theirs.end for ours, theirs in pairs])
+    high = ints([_FAR if ours.comm.name == "send" else ours.end - theirs.start for ours, theirs in pairs])
     estimate = median_low(ours.end - theirs.end for ours, theirs in pairs)
+    different_hosts &= pairs[0][0].comm.name not in _ONE_SIDED
 
     def impossible(offset: int) -> int:
         return int(np.count_nonzero((low > offset + _CLOCK_NOISE_NS) | (high < offset - _CLOCK_NOISE_NS)))
@@ -219,12 +243,16 @@ def confirm_by_time(collectives: list[Collective]) -> list[Collective]:
     alone: dict[object, list[Member]] = defaultdict(list)
     for collective in collectives:
         members = collective.members
-        doubtful = collective.synchronising and collective.method != "sequence" and all(m.timed for m in members)
+        mutual = members[0].comm.name not in _ONE_SIDED
+        doubtful = mutual and collective.method != "sequence" and all(m.timed for m in members)
         if not doubtful or (len(members) > 1 and (_overlap(members) or _end_together(members))):
             kept.append(collective)
         else:
             for member in members:
-                alone[member.comm.name, member.comm.group, member.comm.group_ranks, member.comm.seq].append(member)
+                comm = member.comm
+                alone[comm.name, comm.group, comm.group_ranks, comm.seq if collective.synchronising else None].append(
+                    member
+                )
     for members in alone.values():
         found: list[Collective] = []
         for member in sorted(members, key=lambda member: member.end):

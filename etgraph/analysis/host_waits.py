@@ -25,6 +25,8 @@ _FREE = re.compile(r"^(cuda|hip|cuMem)(Host)?Free(Host|Array)?(_v\d)?$")
 _SKEW_NS = 20_000
 _DRIFT = 0.02
 _WORST_SKEW_NS = 1_000_000
+# A device sync waits for every stream. Beyond this many, a kernel that an earlier sync waited for is not named again.
+_REPEATED_TARGETS = 8
 # A blocked launch returns within 10 microseconds of the kernel start that makes room for it.
 _WAKE_NS = 25_000
 _SHALLOWEST_FULL_QUEUE = 4
@@ -45,6 +47,7 @@ def sync_waits(
     ops, first_kernel = track.ops, len(track.ops)
     patterns = (_DEVICE_SYNC, _STREAM_SYNC, _EVENT_SYNC, _FREE)
     calls = where((ops.kind == OpKind.RUNTIME) & ops.named(lambda name: any(p.search(name) for p in patterns)))
+    awaited: set[int] = set()
     latest_launch = _latest_launches(track, calls)
     for call, own in zip(calls.tolist(), latest_launch.tolist(), strict=True):
         start, end = int(track.time[track.open[call]]), int(track.time[track.close[call]])
@@ -53,8 +56,10 @@ def sync_waits(
         inferred = targets is None
         if targets is None:
             targets = _inferred(track, order, ops.name[call], start, end, own)
-        for kernel in targets:
-            if order.end[kernel] <= end + _WORST_SKEW_NS:
+        for place, kernel in enumerate(sorted(targets, key=order.end.__getitem__, reverse=True)):
+            repeated = place >= _REPEATED_TARGETS and kernel in awaited
+            if not repeated and order.end[kernel] <= end + max(_WORST_SKEW_NS, (end - start) // 2):
+                awaited.add(kernel)
                 yield Wait(call, True, first_kernel + kernel, True, WaitKind.SYNC, inferred)
 
 
@@ -67,7 +72,7 @@ def _recorded(
         return order.tails(start, streams=[(record.device, record.stream)])
     if record.recorded_by in call_of and record.wait_on_stream != NONE:
         recorded = int(track.time[track.open[call_of[record.recorded_by]]])
-        return order.tails(recorded, streams=[(record.device, record.wait_on_stream)])
+        return order.recorded(record.device, record.wait_on_stream, recorded)
     return None
 
 

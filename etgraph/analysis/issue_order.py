@@ -42,6 +42,13 @@ class IssueOrder:
         found = (self.tail(stream, issued_before, done_by) for stream in (self.streams if streams is None else streams))
         return [kernel for kernel in found if kernel is not None]
 
+    def recorded(self, device: int, stream: int, before: int) -> list[int]:
+        """The kernel that an event stands for. A record gives the event's stream, but only the waiter's device."""
+        streams = (
+            [(device, stream)] if (device, stream) in self.streams else [s for s in self.streams if s[1] == stream]
+        )
+        return sorted(self.tails(before, streams=streams), key=self.issued.__getitem__)[-1:]
+
     def next_on(self, stream: Stream, issued_from: int) -> int | None:
         span = self.streams.get(stream)
         if span is None:

@@ -10,6 +10,7 @@ from etgraph.analysis.paths import Arrival, Lane, Segments, Walker
 from etgraph.analysis.schedule import Schedule
 from etgraph.analysis.steps import Window
 from etgraph.analysis.track import Track
+from etgraph.model.columns import NONE
 
 
 @dataclass
@@ -52,6 +53,8 @@ def make_lanes(schedules: list[Schedule], collectives: list[Collective]) -> list
 
 def job_windows(windows: list[list[Window]]) -> list[JobWindow]:
     """From the previous job step's end, or for the first from the latest start, to the latest end."""
+    marked = [[window for window in own if window.marker != NONE] for own in windows]
+    windows = marked if any(marked) else windows
     by_step: dict[int, list[tuple[int, Window]]] = defaultdict(list)
     for lane, own in enumerate(windows):
         for window in own:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -25,7 +26,7 @@ class Depth:
             np.searchsorted(enter, self.time, side="right") - np.searchsorted(leave, self.time, side="right")
         ).astype(np.int64)
 
-    @property
+    @cached_property
     def greatest(self) -> int:
         return int(self.level.max(initial=0))
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from etgraph.analysis import blame, collectives, job
+from etgraph.analysis.caveats import caveats
 from etgraph.analysis.collectives import Collective, Member
 from etgraph.analysis.drains import Drains, find_drains
 from etgraph.analysis.paths import Lane
@@ -64,7 +65,9 @@ def analyse(ranks: list[Rank], step_marker: re.Pattern[str] | None = None) -> Ru
         raise UsageError(f"No op's name matches the step marker {step_marker.pattern!r}. Check --step-marker.")
     members = [collectives.members_of(lane, *entry) for lane, entry in enumerate(zip(ranks, markings, strict=True))]
     matched = collectives.match(members, [rank.number for rank in ranks])
-    offsets = collectives.clock_offsets(matched, [rank.host_name for rank in ranks])
+    hosts = [rank.host_name for rank in ranks]
+    matched = collectives.believed_as_recorded(matched, hosts)
+    offsets = collectives.clock_offsets(matched, hosts)
     origin = _move_clocks(ranks, members, offsets)
     matched = collectives.confirm_by_time(matched)
     measured = [_schedule(rank, marking) for rank, marking in zip(ranks, markings, strict=True)]
@@ -90,7 +93,7 @@ def analyse(ranks: list[Rank], step_marker: re.Pattern[str] | None = None) -> Ru
     if sum(1 for rank in run.ranks if rank.windows) > 1:
         run.job_windows = job.job_windows([rank.windows for rank in run.ranks])
         run.job_paths = job.job_paths(lanes, run.job_windows)
-    run.warnings = _warnings(run)
+    run.warnings = list(caveats(run, custom_marker=step_marker is not None))
     return run
 
 
@@ -126,25 +129,3 @@ def _move_clocks(ranks: list[Rank], members: list[list[Member]], offsets: list[i
             if member.timed:
                 member.start, member.end = member.start + shift, member.end + shift
     return min(firsts)
-
-
-def _warnings(run: RunAnalysis) -> list[str]:
-    found = []
-    for analysis in run.ranks:
-        where, early = analysis.rank.files[0], analysis.queues.early
-        if early.any():
-            found.append(
-                f"{where}: {np.count_nonzero(early):,} kernel(s) are stamped before their launch, by up to "
-                f"{early.max() / 1000:,.1f} us of clock skew. Their launch delay counts as 0."
-            )
-        if analysis.marking.renumbered:
-            found.append(f"{where}: the step numbers repeat or go backwards, so steps are numbered from 0 in order.")
-        if analysis.clock_offset:
-            found.append(
-                f"Rank {analysis.rank.number}'s clock was moved by {analysis.clock_offset / 1e6:+,.3f} ms, "
-                "so that its collectives end with the other ranks'."
-            )
-    alone = sum(len(collective.members) == 1 for collective in run.collectives)
-    if len(run.ranks) > 1 and alone:
-        found.append(f"{alone:,} of {len(run.collectives):,} collective(s) have no partner on another rank.")
-    return found

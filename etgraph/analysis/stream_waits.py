@@ -42,9 +42,9 @@ def event_waits(
             continue
         waiter = order.next_on((record.device, record.stream), int(track.time[track.open[call]]))
         recorded = int(track.time[track.open[call_of[record.recorded_by]]])
-        target = order.tail((record.device, record.wait_on_stream), recorded)
-        if waiter is not None and target is not None and record.stream != record.wait_on_stream:
-            found[waiter, target] = False
+        for target in order.recorded(record.device, record.wait_on_stream, recorded):
+            if waiter is not None and order.issued[target] < order.issued[waiter] and track.previous[waiter] != target:
+                found[waiter, target] = False
     for pair in (*_by_delay(track, order, unexplained, listed=bool(len(calls))), *_by_call(track, order, unexplained)):
         found.setdefault(pair, True)
     for (waiter, target), inferred in found.items():
@@ -52,9 +52,9 @@ def event_waits(
             yield Wait(len(ops) + waiter, False, len(ops) + target, True, WaitKind.EVENT, inferred)
 
 
-def _neighbours(track: Track, order: IssueOrder, kernel: int) -> list[Stream]:
-    device, own = int(track.kernels.device[kernel]), int(track.kernels.stream[kernel])
-    return [stream for stream in order.streams if stream[0] == device and stream[1] != own]
+def _neighbours(track: Track, order: IssueOrder, kernel: int, *, same_device: bool = True) -> list[Stream]:
+    own = (int(track.kernels.device[kernel]), int(track.kernels.stream[kernel]))
+    return [stream for stream in order.streams if (stream[0] == own[0]) == same_device and stream != own]
 
 
 def _by_delay(track: Track, order: IssueOrder, calls: list[int], *, listed: bool) -> Iterator[tuple[int, int]]:
@@ -73,13 +73,17 @@ def _by_delay(track: Track, order: IssueOrder, calls: list[int], *, listed: bool
             if index < 0 or (previous != NONE and call_times[index] < order.issued[previous]):
                 continue
             before = call_times[index]
-        ended = order.tails(before, start + _ROUNDING_NS, _neighbours(track, order, kernel))
-        target = max((k for k in ended if order.start[k] < start), key=order.end.__getitem__, default=None)
         ready = max(int(launched[kernel]), int(free[kernel]))
-        if target is not None and order.end[target] > ready:
-            held = start - ready if ready != UNKNOWN else 0
-            if start - order.end[target] <= max(_RELEASE_NS, held // 10):
+        soon = max(_RELEASE_NS, (start - ready) // 10 if ready != UNKNOWN else 0)
+        # Another device's kernel may end at the right moment by chance, so it is believed only given a wait call.
+        for same_device in (True, False) if before <= issued else (True,):
+            ended = order.tails(
+                before, start + _ROUNDING_NS, _neighbours(track, order, kernel, same_device=same_device)
+            )
+            target = max((k for k in ended if order.start[k] < start), key=order.end.__getitem__, default=None)
+            if target is not None and order.end[target] > ready and start - order.end[target] <= soon:
                 yield kernel, target
+                break
 
 
 def _by_call(track: Track, order: IssueOrder, calls: list[int]) -> Iterator[tuple[int, int]]:
@@ -89,13 +93,17 @@ def _by_call(track: Track, order: IssueOrder, calls: list[int]) -> Iterator[tupl
     """
     launch = track.kernels.launch
     by_launch = np.argsort(launch, kind="stable")
+    records = sorted(track.time[track.open[track.ops.named(lambda name: "EventRecord" in name)]].tolist())
     launches, thread = launch[by_launch].tolist(), track.ops.thread
     for call in calls:
         index = bisect_left(launches, call)
         if index == len(launches) or thread[launches[index]] != thread[call]:
             continue
         kernel = int(by_launch[index])
-        tails = order.tails(int(track.time[track.open[call]]), streams=_neighbours(track, order, kernel))
+        # The event was recorded no later than the last such call.
+        called = int(track.time[track.open[call]])
+        recorded = records[place - 1] if (place := bisect_right(records, called)) else called
+        tails = order.tails(recorded, streams=_neighbours(track, order, kernel))
         target = max(tails, key=order.issued.__getitem__, default=None)
         if target is not None and order.end[target] <= order.start[kernel]:
             yield kernel, target

@@ -70,6 +70,7 @@ def predict(timing: Timing, scales: Mapping[str, float], lane: int | None) -> tu
                 "gain_share": (length - predicted) / length if length else None,
                 **leader,
                 "inferred_ns": recorded.inferred_ns[index],
+                "predicted_inferred_ns": paths.inferred_ns[index],
                 "partial": bool(old.partial),
             }
         )

@@ -69,6 +69,8 @@ def _run_properties(run: RunAnalysis) -> dict[str, Any]:
         "recorded_at": min((time.replace(tzinfo=time.tzinfo or timezone.utc) for time in times), default=None),
         "partial": any(rank.partial for rank in ranks),
         "ranks": len(ranks),
+        "world_size": max((rank.world_size for rank in ranks if rank.world_size), default=None),
+        "same_recording": any(rank.link and rank.link.same_recording for rank in ranks),
         "origin_ns": run.origin,
         "has": [need for need in schema.NEEDS if has[need]],
         "warnings": [*(warning for rank in ranks for warning in rank.warnings), *run.warnings][:_KEPT_WARNINGS],

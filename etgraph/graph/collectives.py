@@ -15,6 +15,7 @@ from etgraph.graph import schema
 from etgraph.graph.events import Placed
 from etgraph.graph.measures import Measures
 from etgraph.graph.tables import Graph
+from etgraph.model import names
 from etgraph.model.columns import NONE, ints
 from etgraph.model.intervals import Union
 from etgraph.model.kinds import Cause, KernelKind
@@ -98,6 +99,8 @@ def _explain_lateness(
         blame = verdicts(walker.segments(), len(late), analysis.track)
         for (_, row), cause, node in zip(late, blame.cause.tolist(), blame.node.tolist(), strict=True):
             row["late_name"], row["late_scope"], _ = measures[lane].describe(node)
+            if node >= 0 and node in analysis.marking.markers.values():
+                row["late_name"] = names.BETWEEN_OPS
             row["late_cause"] = Cause(cause).text
 
 

@@ -96,6 +96,8 @@ RUN = NodeType(
         "ingested_at": "When the run was stored",
         "partial": "Some records of its files were lost",
         "ranks": "Number of ranks",
+        "world_size": "Ranks in the job, whether or not they were ingested",
+        "same_recording": "Its times were taken while an execution trace was recorded, which slows the host",
         "origin_ns": "The moment that `start_ns` counts from, on the first rank's clock",
         "has": "What its files hold; the words of a query's `needs` line",
         "warnings": "What was repaired, guessed or left unmatched",

@@ -63,7 +63,7 @@ def findings(rows: Sequence[Row], layout: Layout, *, one_rule: bool = False) -> 
 
 def _table(rows: Sequence[Row], layout: Layout, one_rule: bool) -> list[str]:
     runs = by(rows, "run")
-    shown = [{**row, "rank": f"{row['rank']}+{row['ranks'] - 1}" if row["ranks"] > 1 else row["rank"]} for row in rows]
+    shown = [{**row, "rank": f"{row['ranks']} ranks" if row["ranks"] > 1 else row["rank"]} for row in rows]
     columns = ["run"] * (len(runs) > 1) + ["rank"] * (
         len(by(shown, "run", "rank")) > len(runs) or any(r["ranks"] > 1 for r in rows)
     )

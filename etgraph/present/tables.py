@@ -79,6 +79,7 @@ def plain(columns: Sequence[str], rows: Sequence[Row], layout: Layout) -> list[s
     """A run, rank or device that all rows share moves into a title. Of several runs, each gets its turn."""
     if not rows:
         return ["No rows."]
+    columns = [name for name in columns if any(row[name] is not None for row in rows)] or columns
     shared = [name for name in _CONTEXT if name in columns and len({str(row[name]) for row in rows}) == 1]
     shared = shared if len(shared) < len(columns) and "run" in shared else []
     title = ", ".join(

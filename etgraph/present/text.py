@@ -105,7 +105,7 @@ def _number(column: str, value: float) -> str:
         return percent(value)
     if isinstance(value, float):
         return _three_digits(value) if abs(value) >= 0.01 or value == 0 else f"{value:.2g}"
-    return str(value) if column.endswith(("id", "step", "rank", "seq", "stream")) else f"{value:,}"
+    return str(value) if column.endswith(("id", "step", "rank", "seq", "stream", "feeds", "fed_by")) else f"{value:,}"
 
 
 def heading(column: str) -> str:

@@ -31,19 +31,27 @@ class Endpoint:
 
 def external_endpoint() -> Endpoint:
     """The server named by the `NEO4J_*` variables. The password is empty if none is given."""
+    given = (os.environ.get(f"NEO4J_{name}") for name in ("USERNAME", "PASSWORD", "DATABASE"))
+    return parse_endpoint(os.environ["NEO4J_URI"], *given)
+
+
+def parse_endpoint(
+    address: str, username: str | None = None, password: str | None = None, database: str | None = None
+) -> Endpoint:
+    """A login in the address is taken out of it, and is used where none is given."""
     from urllib.parse import unquote
 
-    uri = _URI.fullmatch(os.environ["NEO4J_URI"].strip())
+    uri = _URI.fullmatch(address.strip())
     if uri is None or int(uri["port"] or 0) > 65535:
         # Not quoted: there is no telling which part of a malformed address is a password.
         raise ServerError(
             "NEO4J_URI is not a Neo4j address. Write it as neo4j://HOST:PORT (or bolt://, neo4j+s://), "
             "or unset it to use the private server."
         )
-    username, _, password = (uri["login"] or "").partition(":")
+    named, _, secret = (uri["login"] or "").partition(":")
     return Endpoint(
         uri=f"{uri['scheme'].lower()}://{uri['address']}{uri['routing'] or ''}",
-        username=os.environ.get("NEO4J_USERNAME") or unquote(username) or DEFAULT_USERNAME,
-        password=os.environ.get("NEO4J_PASSWORD") or unquote(password),
-        database=os.environ.get("NEO4J_DATABASE") or None,
+        username=username or unquote(named) or DEFAULT_USERNAME,
+        password=password or unquote(secret),
+        database=database or None,
     )

@@ -17,6 +17,7 @@ from etgraph.store.findings import ensure_findings, plan_checks
 from etgraph.store.runs import Run
 
 FINDINGS_QUERY = "anti-patterns"
+_ABOUT_TIME = (FINDINGS_QUERY, "critical-path", "step-breakdown", "stragglers", "collectives")
 _NAMED = 4
 
 
@@ -44,6 +45,8 @@ def ask(
 ) -> Result:
     check_exists(connection, selection)
     notes = [f"{run.name} is partial: records of its files were lost." for run in selection.runs if run.partial]
+    if query.advice or query.name in _ABOUT_TIME:
+        notes += caveats(selection.runs)
     if query.advice or query.name == FINDINGS_QUERY:
         rules = [query] if query.advice else [entry for entry in catalogue.values() if entry.advice]
         checks = plan_checks(rules, params, selection.step)
@@ -60,6 +63,24 @@ def ask(
     except UsageError as error:
         raise UsageError(f"{query.path}: {error}") if str(error).startswith("Neo4j") else error from error
     return Result(columns, rows, notes + _not_applicable([query], selection.runs))
+
+
+def caveats(runs: Sequence[Run]) -> list[str]:
+    """What colours every answer about where these runs' time goes."""
+    incomplete = [
+        f"{run.name} ({run.ranks} of {run.world_size})"
+        for run in runs
+        if "collectives" in run.has and run.ranks < (run.world_size or 0)
+    ]
+    found = {
+        "Ranks are missing from {}, so waiting for those counts as comm.": incomplete,
+        "The times of {} were taken with an execution trace on, which can make host work many times slower. "
+        "For true times, capture with --no-execution-trace too.": [run.name for run in runs if run.same_recording],
+        "{} has no timed events and no data dependencies.": [
+            run.name for run in runs if not {"timeline", "execution trace"} & set(run.has)
+        ],
+    }
+    return [text.format(_listed(names)) for text, names in found.items() if names]
 
 
 def check_exists(connection: Connection, selection: Selection) -> None:

@@ -22,12 +22,15 @@ class Run:
     partial: bool
     recorded_at: datetime | None
     ingested_at: datetime
+    world_size: int | None = None
+    same_recording: bool = False
 
 
 def list_runs(connection: Connection) -> list[Run]:
     rows = connection.read(
         "MATCH (r:EtgraphRun) RETURN r.id AS id, r.name AS name, r.tags AS tags, r.ranks AS ranks, r.has AS has, "
-        "r.partial AS partial, r.recorded_at AS recorded_at, r.ingested_at AS ingested_at ORDER BY name"
+        "r.partial AS partial, r.recorded_at AS recorded_at, r.ingested_at AS ingested_at, "
+        "r.world_size AS world_size, r.same_recording AS same_recording ORDER BY name"
     )
     return [Run(**row) for row in rows]
 

@@ -9,7 +9,7 @@ from etgraph.analysis.what_if import predict
 from etgraph.errors import UsageError
 from etgraph.progress import Reporter
 from etgraph.result import Result
-from etgraph.store.asking import Selection, check_exists
+from etgraph.store.asking import Selection, caveats, check_exists
 from etgraph.store.connection import Connection
 from etgraph.store.reader import read_run
 from etgraph.store.runs import Run
@@ -27,6 +27,7 @@ COLUMNS = {
     "next_name": "Its name",
     "next_ns": "Its time on the new path",
     "inferred_ns": "How much of the recorded path lies inside inferred waits",
+    "predicted_inferred_ns": "The same for the new path",
     "partial": "The step is partial",
 }
 
@@ -56,8 +57,10 @@ def what_if(
             Timing(stored.ranks, stored.collectives), scales, None if rank is None else numbers.index(rank)
         )
     rows = [{"run": run.name, "rank": rank, **row} for row in rows if step in (None, row["step"])]
-    if total := sum(row["window_ns"] for row in rows):
-        notes.append(
-            f"{sum(row['inferred_ns'] for row in rows) / total:.0%} of the recorded path rests on inferred waits."
-        )
+    shares = [
+        sum(row[part] for row in rows) / (sum(row[whole] for row in rows) or 1)
+        for part, whole in (("inferred_ns", "window_ns"), ("predicted_inferred_ns", "predicted_ns"))
+    ]
+    notes.append(f"Inferred waits carry {shares[0]:.0%} of the recorded path and {shares[1]:.0%} of the new one.")
+    notes += caveats([run])
     return Result(list(COLUMNS), rows, notes)

@@ -286,3 +286,36 @@ def test_paths_tile_their_windows_whatever_the_events(timelines):
     if run.job_paths:
         assert_tiles(run.job_windows, run.job_paths)
     assert build_graph(run).size > sum(len(timeline["traceEvents"]) for timeline in timelines)
+
+
+@pytest.mark.parametrize("records", [True, False])
+def test_a_kernel_can_wait_for_another_device(records):
+    t = Trace()
+    with t.step(1):
+        done = t.launch("first", us=1000)
+        recorded, waiting = t.runtime("cudaEventRecord"), t.runtime("cudaStreamWaitEvent")
+        if records:
+            keys = {"wait_on_stream": 7, "wait_on_cuda_event_record_corr_id": recorded, "device": 1, "stream": 13}
+            t.event("cuda_sync", "Stream Wait Event", t.now, 0, correlation=waiting, **keys)
+        t.launch("second", us=1000, stream=13, device=1, after=done + 2)
+    run = analysed(t)
+    assert by_cause(run.ranks[0].paths) == {"launch": 5, "compute": 2000, "device_gap": 2}
+    assert predicted(run, {"first": 0.5}) == [1_507_000]
+
+
+def test_a_sync_on_missing_kernels_and_a_marker_that_covers_little_are_warned_of():
+    t = Trace()
+    t.runtime("cudaDeviceSynchronize", 9000)
+    t.call("aten::add", us=1000)
+    assert [warning.partition(": ")[2][:44] for warning in analysed(t, marker="add").warnings] == [
+        "the steps cover only 10% of it. --step-marke",
+        "1 sync call(s) block for 9.0 ms in which no ",
+    ]
+
+
+def test_syncs_over_many_streams_make_few_waits():
+    t = Trace()
+    for stream in range(100):
+        t.launch("gemm", us=10, stream=stream)
+        t.sync()
+    assert len(waits(one(t))) <= 8 * 100

@@ -1,3 +1,4 @@
+import pytest
 from analysis.analysing import analysed, by_cause, predicted, waits
 from builder import Trace
 
@@ -129,3 +130,45 @@ def test_a_worker_that_closes_its_record_late_was_still_waited_for():
         t.work(50_000)
         t.call("aten::copy_", us=2000)
     assert by_cause(analysed(t).ranks[0].paths) == {"launch": 10, "comm": 50_000, "host": 2000}
+
+
+def on_one_host(*traces):
+    return analysed(*({**t.timeline(), "host_name": "node"} for t in traces))
+
+
+@pytest.mark.parametrize("names", [("send", "recv"), ("broadcast", "broadcast")])
+def test_a_rank_that_may_leave_early_says_nothing_about_clocks(names):
+    ranks = [Trace(rank=0), Trace(rank=1)]
+    for t, name, start in zip(ranks, names, (1005, 20_000), strict=True):
+        collective(t, start, start + 30, name)
+    run = on_one_host(*ranks)
+    assert [analysis.clock_offset for analysis in run.ranks] == [0, 0]
+    assert len(matched(run)) == 1
+
+
+def test_exchanges_without_peers_are_paired_by_their_ends():
+    ranks = [Trace(rank=number) for number in range(4)]
+    for t, start, end in zip(ranks, (1005, 5000, 11_000, 15_000), (5200, 5200, 15_200, 15_200), strict=True):
+        collective(t, start, end, "coalesced")
+    assert [[lane for lane, _ in own] for own in matched(on_one_host(*ranks))] == [[0, 1], [2, 3]]
+
+
+def test_step_counters_that_differ_do_not_move_a_shared_clock():
+    ranks = [Trace(rank=0), Trace(rank=1)]
+    for number, t in enumerate(ranks):
+        for step in range(3):
+            with t.step(step + number):
+                collective(t, 2000 + 10_000 * step, 9000 + 10_000 * step)
+    run = on_one_host(*ranks)
+    assert [analysis.clock_offset for analysis in run.ranks] == [0, 0]
+    assert len(matched(run)) == 3
+
+
+def test_a_rank_without_markers_adds_no_job_step():
+    marked, bare = Trace(rank=0), Trace(rank=1)
+    with marked.step(4):
+        marked.work(10)
+    bare.call("aten::mm", us=50)
+    run = analysed(marked, bare)
+    assert [(window.step, window.end - window.start) for window in run.job_windows] == [(4, 10_000)]
+    assert "marks no steps although other ranks do" in run.warnings[0]

@@ -161,3 +161,29 @@ def test_stragglers_and_collectives(store, ingest):
     columns = ("bytes", "wait_ns", "transfer_ns", "gb_per_s", "hidden_share", "last_rank")
     assert pick(store.query("collectives", runs=run, rank=0), *columns) == [(40_000, 100_000, 10_000, 4.0, 0.1, 1)]
     assert {row["rank"] for row in store.query("critical-path", runs=run)} == {1}
+
+
+def test_answers_about_time_say_what_colours_them(store, ingest):
+    t = Trace(rank=0, world_size=4)
+    with t.step(1):
+        t.launch("ncclKernel_AllReduce", us=10)
+    missing, slowed = store.query("critical-path", runs=(run := ingest(t))).notes
+    assert missing.startswith(f"Ranks are missing from {run} (1 of 4)")
+    assert "--no-execution-trace" in slowed
+    assert store.query("critical-path", runs=ingest(diamond(), execution_trace=False)).notes == []
+
+
+def test_a_bad_query_file_stops_an_ingest_before_it_stores_anything(store, home, tmp_path):
+    (tmp_path / "bad.cypher").write_text("RETURN 1")
+    with pytest.raises(etgraph.UsageError, match=r"bad\.cypher, line 1"):
+        etgraph.connect(home=home, queries=tmp_path).ingest(diamond().write(tmp_path / "unstored"))
+    assert "unstored" not in {row["run"] for row in store.runs()}
+
+
+def test_a_password_in_the_address_is_used_and_never_shown(store):
+    endpoint = store._connection.endpoint
+    with etgraph.connect(endpoint.uri.replace("://", f"://neo4j:{endpoint.password}@")) as other:
+        assert other.cypher("RETURN 1 AS one").rows == [{"one": 1}]
+    with pytest.raises(etgraph.ServerError, match="refused the login") as refused:
+        etgraph.connect(endpoint.uri.replace("://", "://neo4j:hunter22@")).runs()
+    assert "hunter22" not in str(refused.value)
