@@ -1,6 +1,8 @@
 // A result is computed, never read, and its memory reused.
 // It counts only where the step goes on to a backward pass or reads a number, since otherwise it may be the output.
 //   Ranks that run compiled code or launch kernels outside any op are left alone: the trace misses some of their reads.
+//   Nor does it show a read of a size, or torch.save. So ops whose size is an answer (nonzero, unique, a mask) are not
+//   counted, and of three or more steps, two must waste the result. One that every step only saves is still reported.
 // needs: execution trace
 // column cost_ns: The op and those that feed only it, with their kernels
 // advice: Delete the computation, or do it only in the steps that use the result.
@@ -15,18 +17,25 @@ WITH r, COLLECT {
   RETURN call.rank AS rank
 } AS opaque
 MATCH (o:Operator {run_id: r.id}) USING INDEX o:Operator(run_id)
-WHERE o.step = coalesce($step, o.step) AND NOT o.rank IN opaque
+WHERE o.step IS NOT NULL AND NOT o.rank IN opaque
 WITH r, o.rank AS rank, o.step AS step, max(CASE WHEN o.backward OR o.name = 'aten::item' THEN o.et_id END) AS used,
      collect(CASE WHEN o.backward IS NULL AND COUNT { (o)-[:FEEDS]->() } = 0 THEN o END) AS ends
-UNWIND ends AS o
-WITH r, o, used WHERE o.et_id < used AND COUNT { (o)-[:WRITES]->() } > 0 AND o.name STARTS WITH 'aten::'
-WITH r, o
+WITH r, rank, count(used) AS steps, collect({used: used, ends: ends}) AS by_step
+UNWIND by_step AS own
+UNWIND own.ends AS o
+WITH r, steps, o, own.used AS used WHERE o.et_id < used
+  AND COUNT { (o)-[:WRITES]->() } > 0 AND o.name STARTS WITH 'aten::'
+WITH r, steps, o
 WHERE all(dead IN [(o)-[w:WRITES]->(t) | t.dropped AND t.escaped IS NULL AND w.in_place IS NULL] WHERE dead)
   AND EXISTS { (o)-[:READS]->() } AND NOT o.name IN ['aten::to', 'aten::_to_copy', 'aten::clone', 'aten::pin_memory']
   // A loss is read by nothing, but backward starts from it.
   AND NOT EXISTS { (o)-[:CALLS*0..]->()<-[:BACKWARD_OF]-() }
   // A custom autograd function or a data loader may pass the result on where the trace cannot see.
   AND NOT EXISTS { (o)<-[:CALLS*]-(outer:Op) WHERE outer:Loader OR NOT (outer:Annotation OR outer:Frame) }
+  AND NOT EXISTS { (o)-[:CALLS*0..]->(x) WHERE x.name =~ 'aten::_?(nonzero|argwhere|unique|masked_select).*' }
+WITH r, steps, o.rank AS rank, o.name AS name, o.scope AS scope, collect(o) AS alike, count(DISTINCT o.step) AS wasting
+WHERE wasting > 1 OR steps < 3
+UNWIND [o IN alike WHERE o.step = coalesce($step, o.step)] AS o
 WITH r, o, COLLECT {
   MATCH (o) (()<-[:FEEDS]-(a)
              WHERE COUNT { (a)-[:FEEDS]->() } = 1 AND a.step = o.step AND a.name STARTS WITH 'aten::' AND NOT EXISTS {

@@ -249,3 +249,36 @@ def test_work_that_the_device_hides_is_not_critical(store, ingest):
         t.sync()
 
     assert found(store, ingest(steps(step)), "duplicate-compute") == [("", "aten::sin", 1, 10, 0)]
+
+
+def discard(t, result):
+    with t.op("aten::item", [t.tensor()]):
+        t.work(1)
+    t.call("aten::empty", out=t.tensor(8, 8, storage=result.storage))
+
+
+@pytest.mark.parametrize("name", ["nonzero", "argwhere", "_unique2", "unique_consecutive", "masked_select"])
+def test_a_result_whose_size_is_the_answer_is_not_dead(store, ingest, name):
+    trace = steps(lambda t, _: discard(t, t.call(f"aten::{name}", t.tensor(8, 8))))
+    assert found(store, ingest(trace), "dead-result") == []
+
+
+@pytest.mark.parametrize(("inner", "count"), [("aten::nonzero", 0), ("aten::as_strided", 1)])
+def test_indexing_is_dead_only_without_a_mask(store, ingest, inner, count):
+    def step(t, _):
+        picked = t.tensor(8, 8)
+        with t.op("aten::index", [t.tensor(8, 8)], [picked]), t.op(inner):
+            t.work(1)
+        discard(t, picked)
+
+    assert len(found(store, ingest(steps(step)), "dead-result")) == count
+
+
+def test_a_result_must_be_dead_in_two_of_several_steps(store, ingest):
+    def step(t, number):
+        discard(t, t.call("aten::cos" if number == 2 else "aten::sin", t.tensor(8, 8)))
+
+    run = ingest(steps(step, 3))
+    assert found(store, run, "dead-result") == [("", "aten::sin", 2, 20, 20)]
+    assert found(store, run, "dead-result", step=1) == [("", "aten::sin", 1, 10, 10)]
+    assert found(store, run, "dead-result", step=2) == []
