@@ -4,13 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from etgraph.formats.arguments import as_list, at
 from etgraph.formats.execution_trace import schema_version
 from etgraph.link.nesting import NodeTree, node_tree
 from etgraph.model import names
-from etgraph.model.columns import NONE, Bools, groups, where
+from etgraph.model.columns import NONE, Bools, where
 from etgraph.model.traces import ExecutionTrace
 from etgraph.validation.problems import ERROR, WARNING, grouped, quoted
 
@@ -51,7 +49,7 @@ def _check_tree(trace: ExecutionTrace) -> list[str]:
         *grouped(ERROR, "node(s) have a missing parent", where(lost), with_parent),
         *grouped(
             WARNING,
-            "node(s) have a parent that was never written, as when recording stops inside an op",
+            "node(s) have a parent that was never written, as when an op raises or recording stops inside it",
             where(tree.orphan & ~lost),
             with_parent,
         ),
@@ -60,17 +58,12 @@ def _check_tree(trace: ExecutionTrace) -> list[str]:
 
 
 def _lost_parents(trace: ExecutionTrace, tree: NodeTree) -> Bools:
-    """Nodes whose parent is absent although it cannot have been running still when the recording stopped.
+    """Nodes that name no parent, or one that cannot have existed.
 
-    Ids are given out on entry. So an op has returned if a later one on its thread was called from further out.
+    Ids are given out on entry, so a parent's is not above the last. Any other absence occurs in sound files: PyTorch
+    never writes an op that ends by an exception, which is how non-reentrant checkpointing stops a recomputation.
     """
     lost: Bools = (tree.orphan & (trace.parent_id > trace.id[-1])) | (~trace.structural & (trace.parent_id == NONE))
-    calls = where(~trace.structural & ~tree.orphan)
-    for tid, rows in groups(trace.tid[calls]).items() if tree.orphan.any() else ():
-        later = calls[rows]
-        outermost = np.append(np.minimum.accumulate(trace.parent_id[later][::-1])[::-1], np.iinfo(np.int64).max)
-        orphans = where(tree.orphan & (trace.tid == tid))
-        lost[orphans] |= outermost[np.searchsorted(later, orphans)] < trace.parent_id[orphans]
     return lost
 
 

@@ -73,7 +73,6 @@ def test_a_sound_pair(tmp_path):
         (execution_trace(node(2, "a"), node(2, "b")), "1 node(s) have a duplicate id: node 2 'b'"),
         (execution_trace(node(2, "a", 99)), "missing parent: node 2 'a' names parent 99"),
         (execution_trace(node(2, "a", None)), "missing parent: node 2 'a' names no parent"),
-        (execution_trace(node(4, "a", 3), node(5, "b")), "missing parent: node 4 'a' names parent 3"),
         (execution_trace(node(2, "a", 3), node(3, "b", 2)), "each other's parents: nodes 2, 3"),
         (execution_trace(node(2, "a", 1, [1, 2], ["Int"])), "node 2 'a' has 2 input values, 1 shapes and 1 types"),
         (execution_trace(node(2, "a", 1, [1], ["Int"], [])), "node 2 'a' has 1 input values, 0 shapes and 1 types"),
@@ -106,6 +105,7 @@ def test_each_check_can_fail(check, content, problem):
     ("content", "problem"),
     [
         (execution_trace(node(9, "a", 4), node(10, "b", 9)), "never written"),
+        (execution_trace(node(4, "a", 3), node(5, "b")), "an op raises or recording stops inside it: node 4 'a'"),
         (execution_trace(node(2, "")), "no name: node 2"),
         (execution_trace(node(2, "a"), schema="9.0.0"), "schema 9.0.0 is unknown"),
         (SOUND.replace(b'"b"', b'"b "x""'), "repaired 1 record(s)"),
