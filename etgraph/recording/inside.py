@@ -50,30 +50,40 @@ class _Watcher:
         self._pid = os.getpid()
         self._session: session.Session | None = None
         self._iterations = Iterations()
+        self._hook: torch.utils.hooks.RemovableHandle | None = None
 
     def begin(self) -> None:
-        if self._settings.warmup == 0 or torch.profiler.supported_activities() == {torch.profiler.ProfilerActivity.CPU}:
+        if self._settings.warmup == 0:
             self._record_first_step()
+        else:
+            # Set-up can run millions of ops. Also, the profiler wakes the device's driver, which must wait until the
+            # script has chosen its devices.
+            self._hook = torch.nn.modules.module.register_module_forward_pre_hook(self._on_module)
+
+    def _on_module(self, *_: object) -> None:
+        # torch.compile traces hooks, and the rest would break its graph.
+        if torch.compiler.is_compiling():
             return
+        if os.getpid() == self._pid and threading.current_thread() is threading.main_thread():
+            self._unhook()
+            self._record_first_step()
 
-        # The profiler wakes the device's driver, which must wait until the script has chosen its devices.
-        def on_first_module(*_: object) -> None:
-            if os.getpid() == self._pid and threading.current_thread() is threading.main_thread():
-                hook.remove()
-                self._record_first_step()
-
-        hook = torch.nn.modules.module.register_module_forward_pre_hook(on_first_module)
+    def _unhook(self) -> None:
+        if self._hook is not None:
+            self._hook.remove()
+            self._hook = None
 
     def _record_first_step(self) -> None:
         if self._session is not None:
             return
         self._session = session.Session(self._settings, self._label)
-        # The first step takes in all of the script's set-up, whose stacks alone could fill the memory.
+        # The first step may take in a compilation or a whole evaluation, whose stacks alone could fill the memory.
         light = replace(self._settings, stacks=False, memory=False)
         with _reporting_failure():
             self._session.record_first_step(light if self._settings.warmup else self._settings)
 
     def stepped(self, optimizer: Hashable) -> None:
+        self._unhook()
         with _reporting_failure():
             if os.getpid() != self._pid:
                 self._adopt_fork()
@@ -114,7 +124,7 @@ class _Watcher:
             if own.shortfall:
                 _warn(own.shortfall)
             elif own.files and own.ended_steps == 0:
-                _warn("No optimizer stepped, so the whole script is recorded as one step.")
+                _warn("No optimizer stepped, so all that was recorded is one step.")
             elif own.files:
                 recorded = own.ended_steps - own.settings.warmup
                 _warn(f"The script ended after {recorded} of the {own.settings.steps} steps to record.")

@@ -69,8 +69,8 @@ def capture_script(
         listener.warn("Nothing was recorded before the script failed.")
     else:
         raise UsageError(
-            "Nothing was recorded. If the script runs PyTorch operators, try --warmup 0, which records from "
-            "`import torch` on, or use etgraph.capture() in the script."
+            "Nothing was recorded. If the script calls no torch.nn.Module or ends during the warm-up, try --warmup 0, "
+            "which records from `import torch` on, or use etgraph.capture() in the script."
         )
     return status
 

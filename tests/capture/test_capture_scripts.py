@@ -106,8 +106,28 @@ def test_a_script_that_raises(tmp_path, out):
     assert (steps(out), listing(out)) == ([2, 3], pairs(0))
 
 
-def test_a_script_without_an_optimizer_is_one_step(capture, out):
-    assert "No optimizer stepped" in capture("torch.ones(3).tanh()").stderr
+def test_a_script_without_an_optimizer_is_one_step_without_its_set_up(capture, out):
+    assert "No optimizer stepped" in capture("torch.nn.Tanh()(torch.ones(3).cos())").stderr
+    assert steps(out) == [0]
+    assert {"aten::cos", "aten::tanh"} & {event["name"] for event in events(out)} == {"aten::tanh"}
+
+
+def test_a_first_module_call_in_compiled_code_breaks_no_graph(capture, out):
+    code = """
+        model = torch.nn.Linear(4, 4)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        loss = torch.compile(lambda x: model(x).sum(), backend="eager", fullgraph=True)
+        for _ in range(5):
+            loss(torch.ones(4)).backward()
+            optimizer.step()
+    """
+    capture(code)
+    assert steps(out) == [2, 3, 4]
+
+
+def test_a_script_without_a_module_needs_no_warm_up(capture, out):
+    assert "--warmup 0" in capture("torch.ones(3).tanh()", status=2).stderr
+    assert "No optimizer stepped" in capture("torch.ones(3).tanh()", "--warmup", "0").stderr
     assert steps(out) == [0]
     assert "aten::tanh" in [event["name"] for event in events(out)]
 
@@ -134,7 +154,7 @@ def test_a_worker_that_the_script_starts_is_captured_in_its_place(capture, out, 
                 train()
 
         if __name__ == "__main__":
-            torch.ones(3).tanh()
+            torch.nn.Tanh()(torch.ones(3))
             torch.multiprocessing.start_processes(work, start_method="{method}")
     """
     assert "failed" not in capture(code).stderr
