@@ -41,6 +41,12 @@ def test_it_leads_with_the_verdict_and_the_findings(cli, gpu_run, tmp_path):
     assert re.search("63.7%of the pathinput-stall.*num_workers", words(path, "findings"))
 
 
+def test_times_recorded_with_an_execution_trace_carry_a_caveat(store, ingest, gpu_run, tmp_path):
+    assert "inflates host time" in words(store.report(gpu_run, tmp_path / "both.html"), "verdict")
+    alone = ingest(gpu_trace(), execution_trace=False)
+    assert "inflates" not in words(store.report(alone, tmp_path / "alone.html"), "verdict")
+
+
 def test_a_cause_under_half_is_not_called_the_limit(store, ingest, tmp_path):
     t = Trace()
     t.loader(400)

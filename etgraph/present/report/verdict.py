@@ -17,6 +17,10 @@ from etgraph.present.text import duration, percent
 
 # Ranks that run the same code wait about a tenth of a step for each other through jitter alone.
 _STRAGGLING_SHARE = 0.15
+_INFLATED = (
+    " An execution trace was recorded with this timeline, which inflates host time, most of all where ops are many and "
+    "small. For true times and shares, record again with etgraph capture --no-execution-trace."
+)
 
 
 class _Limit(NamedTuple):
@@ -215,6 +219,7 @@ def _basis(detail: Detail) -> Html:
         "The critical path is the chain of work that the end of each step waited for. ",
         f"{inferred} of it rests on inferred waits, and {unexplained} is unexplained.",
         caveat,
+        _INFLATED if any(rank.get("same_recording") for rank in detail.ranks) else None,
         " Records of this run's files were lost." if detail.run["partial"] else None,
     )
 
