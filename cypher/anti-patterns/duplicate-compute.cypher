@@ -1,6 +1,7 @@
 // An op runs again on the same values with the same arguments, within one forward pass.
 // Not counted: random ops, recomputation during backward, results that are then changed in place, and ops on a Python
-//   number, whose value the trace omits.
+//   number, whose value the trace omits. It also omits writes from outside PyTorch, so an op on a tensor whose NumPy
+//   buffer was refilled in between is reported wrongly.
 // needs: execution trace
 // column cost_ns: The repeats after the first, with their kernels
 // advice: Compute it once and reuse the result, or move it out of the loop.

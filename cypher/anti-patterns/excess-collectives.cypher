@@ -18,7 +18,6 @@ CALL (r) {
 UNION
   MATCH (collective:Collective {run_id: r.id, name: 'barrier'})<-[:PART_OF]-(n)
   USING INDEX collective:Collective(run_id)
-  USING INDEX collective:Collective(run_id)
   WITH r, n.rank AS rank, collect(n) AS barriers, count(DISTINCT n.step) AS steps
   WHERE steps > 1
     AND steps >= COUNT { (r)-[:HAS_RANK]->(:Rank {rank: rank})-[:HAS_STEP]->(s) WHERE NOT coalesce(s.partial, false) }
@@ -41,7 +40,6 @@ UNION
   }
   WITH r, collect({rank: rank, from: first_sync, to: last_pass}) AS early
   MATCH (collective:Collective {run_id: r.id, name: 'all_reduce'})<-[:PART_OF]-(n)
-  USING INDEX collective:Collective(run_id)
   USING INDEX collective:Collective(run_id)
   WITH n, early, n.start_ns - coalesce(n.launch_delay_ns, 0) AS issued
   WHERE any(e IN early WHERE e.rank = n.rank AND e.from <= issued < e.to)

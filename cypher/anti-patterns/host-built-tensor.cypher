@@ -16,7 +16,6 @@ WITH *, coalesce(maker.name =~ 'aten::(zeros|ones|full|eye|arange|linspace|rand|
 // Batches from a loader's workers have no writer and share a few addresses, so they would look unchanged.
 WHERE built OR (steps >= $min_steps AND t.escaped IS NULL
                 AND (maker IS NOT NULL OR NOT EXISTS { MATCH (loader:Loader {run_id: r.id})
-                     USING INDEX loader:Loader(run_id)
                      USING INDEX loader:Loader(run_id) }))
 UNWIND [up IN uploads WHERE up.step = coalesce($step, up.step)] AS up
 WITH r, built, CASE WHEN built THEN maker ELSE up END AS o, CASE WHEN built THEN [maker, up] ELSE [up] END AS spent,

@@ -5,8 +5,8 @@
 //   takes the core away for a few milliseconds
 // param min_share = 0.02: The least share of the steps that the pauses take together, twice the usual noise
 // column cost_ns: The pauses. Only the part with the device idle counts as critical
-// advice: Find what runs there (profile with with_stack=True). Move I/O and logging to another thread; for garbage
-//   collection, call gc.freeze() or collect at the same steps on all ranks.
+// advice: Find what runs there (etgraph capture --stacks, or the profiler's with_stack=True). Move I/O and logging to
+//   another thread; for garbage collection, call gc.freeze() or collect at the same steps on all ranks.
 MATCH (r:Run) WHERE r.name IN $runs
 WITH r, COLLECT { MATCH (g:Gap {run_id: r.id}) USING INDEX g:Gap(run_id)
   WHERE g.dur_ns >= $min_ns / 10 RETURN g } AS long_gaps

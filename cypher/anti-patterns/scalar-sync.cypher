@@ -27,7 +27,6 @@ WITH r, collect({rank: rank, step: step, reads: reads}) AS steps
 WITH r, steps, COLLECT {
   MATCH (u:Operator {run_id: r.id, name: 'aten::_amp_foreach_non_finite_check_and_unscale_'})
   USING INDEX u:Operator(run_id)
-  USING INDEX u:Operator(run_id)
   RETURN u
 } AS checks
 UNWIND steps AS s

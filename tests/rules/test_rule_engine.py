@@ -59,6 +59,11 @@ def test_the_manuals_rule_runs_and_runs_again_when_its_text_changes(cli, store, 
     assert len(checks(store, run)) == 2
 
 
+@pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
+def test_a_rule_gives_no_hint_twice(rule):
+    assert not re.search(r"(USING INDEX \S+)\s+\1", rule.text)
+
+
 def operators(plan):
     yield plan
     for child in plan.get("children", []):
