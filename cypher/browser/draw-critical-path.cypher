@@ -1,4 +1,4 @@
-// The ops and kernels with the most time on one step's critical path, under the calls that led to them.
+// One step, joined by its critical path to the ops and kernels with the most time on it, and their callers.
 // It takes the run stored last and its longest whole step. With several ranks and no rank given, this is the job's
 //   path. Without a timeline it is the start of the longest chain of data dependencies.
 // param most = 12: How many ops and kernels to draw
@@ -8,7 +8,7 @@
 // column name: The op or kernel
 // column critical_ns: Its time on the path
 // column path: The calls down to it: eight at most, and none above a Python frame
-// column links: What it waited for, and its collective. With Python stacks also its step, which joins the chains
+// column links: Its longest segment of the step's path, what it waited for, and its collective
 // table: run, rank, step, name, critical_ns
 MATCH (r:Run) WHERE r.name IN $runs
 WITH r ORDER BY r.ingested_at DESC LIMIT 1
@@ -24,6 +24,6 @@ CALL (n) {
 }
 RETURN r.name AS run, n.rank AS rank, s.step AS step, n.name AS name,
        CASE WHEN s.dur_ns IS NOT NULL THEN ns END AS critical_ns, path,
-       [link = (n)-[w:WAITS_FOR|PART_OF]->() WHERE w.wait_ns > 0 OR type(w) = 'PART_OF' | link][..2]
-       + [link = (s)-[:CRITICAL]->(n) WHERE 'stacks' IN r.has | link][..1] AS links
+       COLLECT { MATCH link = (s)-[c:CRITICAL]->(n) RETURN link ORDER BY c.dur_ns DESC, c.seq LIMIT 1 }
+       + [link = (n)-[w:WAITS_FOR|PART_OF]->() WHERE w.wait_ns > 0 OR type(w) = 'PART_OF' | link][..2] AS links
 ORDER BY ns DESC, seq

@@ -116,7 +116,9 @@ def test_a_rule_is_drawn_as_its_findings_in_context(store, gpu_run):
 def test_drawings_show_the_path_the_lineage_and_the_chain(store, gpu_run, late_rank_run):
     path = store.query("draw-critical-path", runs=late_rank_run, params={"most": 1})
     assert [(row["rank"], row["name"], row["critical_ns"]) for row in path] == [(1, "load_batch", 900_000)]
-    assert names(path.rows) == {"load_batch", "ProfilerStep#1", "thread 1", "Rank"}
+    assert names(path.rows) == {"load_batch", "ProfilerStep#1", "thread 1", "Rank", "JobStep"}
+    for row in store.query("draw-critical-path", runs=gpu_run):
+        assert names([{"links": row["links"][:1]}]) == {"Step", row["name"]}
     lineage = store.query("draw-kernel", runs=gpu_run, step=2, params={"name": "relu"}).rows
     callers = {"cudaLaunchKernel", "aten::relu", "layer", "ProfilerStep#2"}
     assert names(lineage) == {"relu_kernel", "gemm_kernel", "aten::mm", "Tensor", *callers}
