@@ -9,7 +9,7 @@ MATCH (r:Run) WHERE r.name IN $runs
 MATCH (r)-[:HAS_RANK]->(k:Rank)-[:HAS_STEP]->(s:Step)
 WITH r, k.rank AS rank, min(s.step) AS first
 WITH r, collect([rank, first]) AS warm_up
-MATCH (call:Runtime {run_id: r.id}) USING INDEX call:Runtime(run_id)
+MATCH (call:Runtime {run_id: r.id}) USING INDEX SEEK call:Runtime(run_id)
 WHERE call.name =~ '(cuda|hip)(Host)?(Malloc|Alloc|Free)(Host)?' AND call.step = coalesce($step, call.step)
   AND NOT [call.rank, call.step] IN warm_up
 WITH r, call.rank AS rank, collect(call) AS calls WHERE size(calls) >= $min_calls

@@ -4,7 +4,7 @@
 // column cost_ns: The addition of the bias. Where the layer fuses it, its share of the layer's arithmetic
 // advice: Build the layer with bias=False. Checkpoints that hold the bias will need that key removed.
 MATCH (r:Run) WHERE r.name IN $runs
-MATCH (norm:Operator {run_id: r.id}) USING INDEX norm:Operator(run_id)
+MATCH (norm:Operator {run_id: r.id}) USING INDEX SEEK norm:Operator(run_id)
 WHERE norm.name IN ['aten::batch_norm', 'aten::instance_norm'] AND norm.backward IS NULL
   AND norm.step = coalesce($step, norm.step) AND norm.args STARTS WITH '[null,null,null,null,null,true'
 MATCH (norm)-[x:READS {arg: 0}]->(t)<-[:WRITES]-(o)-[:READS {arg: 1}]->(weight)

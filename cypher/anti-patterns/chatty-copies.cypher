@@ -7,7 +7,7 @@
 // column cost_ns: The median copy, with its call, times the number of copies that packing them would save
 // advice: Pack the values into one tensor and copy that, or keep them on the device.
 MATCH (r:Run) WHERE r.name IN $runs
-MATCH (k:Kernel {run_id: r.id, kind: 'copy'}) USING INDEX k:Kernel(run_id)
+MATCH (k:Kernel {run_id: r.id, kind: 'copy'}) USING INDEX SEEK k:Kernel(run_id)
 WHERE k.step = coalesce($step, k.step) AND k.direction IN ['HtoD', 'DtoH'] AND k.bytes <= $max_bytes
 MATCH (k)<-[:LAUNCHES]-(call)<-[:CALLS]-(caller)
 WHERE NOT caller.name =~ 'aten::_?(local_scalar_dense|nonzero|masked_select|unique.*)'

@@ -4,7 +4,7 @@
 // column cost_ns: The conversion kernels
 // advice: Convert the model and its input once, with .to(memory_format=torch.channels_last).
 MATCH (r:Run) WHERE r.name IN $runs
-MATCH (k:Kernel {run_id: r.id}) USING INDEX k:Kernel(run_id)
+MATCH (k:Kernel {run_id: r.id}) USING INDEX SEEK k:Kernel(run_id)
 WHERE k.step = coalesce($step, k.step) AND (k.name CONTAINS 'nchwToNhwc' OR k.name CONTAINS 'nhwcToNchw')
 WITH r, k.rank AS rank, k.scope AS scope, count(*) AS count, sum(k.dur_ns) AS cost, sum(k.critical_ns) AS critical,
      collect(k.id) AS ids

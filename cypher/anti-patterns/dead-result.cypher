@@ -8,15 +8,15 @@
 // advice: Delete the computation, or do it only in the steps that use the result.
 MATCH (r:Run) WHERE r.name IN $runs
 WITH r, COLLECT {
-  MATCH (t:Total {run_id: r.id}) USING INDEX t:Total(run_id)
+  MATCH (t:Total {run_id: r.id}) USING INDEX SEEK t:Total(run_id)
   WHERE t.name STARTS WITH 'Torch-Compiled' OR t.name STARTS WITH 'CompiledFunction'
   RETURN t.rank AS rank
   UNION
-  MATCH (call:Runtime {run_id: r.id}) USING INDEX call:Runtime(run_id) WHERE COUNT { (call)-[:LAUNCHES]->() } > 0
+  MATCH (call:Runtime {run_id: r.id}) USING INDEX SEEK call:Runtime(run_id) WHERE COUNT { (call)-[:LAUNCHES]->() } > 0
     AND any(caller IN [(call)<-[:CALLS]-(p) | p] WHERE caller:Annotation OR caller:Frame OR caller:Thread)
   RETURN call.rank AS rank
 } AS opaque
-MATCH (o:Operator {run_id: r.id}) USING INDEX o:Operator(run_id)
+MATCH (o:Operator {run_id: r.id}) USING INDEX SEEK o:Operator(run_id)
 WHERE o.step IS NOT NULL AND NOT o.rank IN opaque
 WITH r, o.rank AS rank, o.step AS step, max(CASE WHEN o.backward OR o.name = 'aten::item' THEN o.et_id END) AS used,
      collect(CASE WHEN o.backward IS NULL AND COUNT { (o)-[:FEEDS]->() } = 0 THEN o END) AS ends

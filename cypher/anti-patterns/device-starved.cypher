@@ -9,7 +9,7 @@
 // advice: Move this host work off the step's path: do it ahead of time, on another thread or on the device, or queue
 //   kernels before it.
 MATCH (r:Run) WHERE r.name IN $runs
-MATCH (g:Gap {run_id: r.id}) USING INDEX g:Gap(run_id)
+MATCH (g:Gap {run_id: r.id}) USING INDEX SEEK g:Gap(run_id)
 WHERE g.step = coalesce($step, g.step) AND g.dur_ns >= $min_gap_ns AND g.cause IN ['host', 'untraced']
 MATCH (before)<-[:FOLLOWS]-(g)-[:CAUSED_BY]->(n)
 WITH r, g, n, before, coalesce(CASE WHEN g.cause = 'untraced' THEN n.inner_scope END, n.scope) AS scope

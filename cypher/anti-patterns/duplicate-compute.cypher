@@ -6,7 +6,7 @@
 // column cost_ns: The repeats after the first, with their kernels
 // advice: Compute it once and reuse the result, or move it out of the loop.
 MATCH (r:Run) WHERE r.name IN $runs
-MATCH (o:Operator {run_id: r.id}) USING INDEX o:Operator(run_id)
+MATCH (o:Operator {run_id: r.id}) USING INDEX SEEK o:Operator(run_id)
 WHERE o.step = coalesce($step, o.step) AND o.backward IS NULL AND o.name STARTS WITH 'aten::'
   AND NOT o.name ENDS WITH '_' AND o.name <> 'aten::clone'
 // A cheap key first, so that only likely twins are compared in full.
@@ -16,8 +16,8 @@ WITH r, o.step AS step, o.signature AS signature, inputs, collect(o) AS alike WH
 WITH r, collect(alike) AS groups
 // A new batch or a backward pass ends a forward pass, even in a trace that marks no steps.
 WITH r, groups, COLLECT {
-  MATCH (b:Loader {run_id: r.id}) USING INDEX b:Loader(run_id) RETURN b
-  UNION MATCH (b:Operator {run_id: r.id, name: 'aten::ones_like'}) USING INDEX b:Operator(run_id) RETURN b
+  MATCH (b:Loader {run_id: r.id}) USING INDEX SEEK b:Loader(run_id) RETURN b
+  UNION MATCH (b:Operator {run_id: r.id, name: 'aten::ones_like'}) USING INDEX SEEK b:Operator(run_id) RETURN b
 } AS bounds
 UNWIND groups AS alike
 UNWIND alike AS o

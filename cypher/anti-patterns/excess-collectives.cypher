@@ -8,7 +8,7 @@
 //   no_sync().
 MATCH (r:Run) WHERE r.name IN $runs
 CALL (r) {
-  MATCH (c:Collective {run_id: r.id})<-[:PART_OF]-(n) USING INDEX c:Collective(run_id)
+  MATCH (c:Collective {run_id: r.id})<-[:PART_OF]-(n) USING INDEX SEEK c:Collective(run_id)
   WHERE c.bytes <= $max_bytes AND c.name IN ['all_reduce', 'all_gather', 'reduce_scatter', 'broadcast', 'reduce']
   WITH c, n ORDER BY c.id
   WITH n.rank AS rank, n.step AS step, c.name AS name, c.group AS group, collect(n) AS small
@@ -17,7 +17,7 @@ CALL (r) {
   RETURN n, 'many small messages' AS detail
 UNION
   MATCH (collective:Collective {run_id: r.id, name: 'barrier'})<-[:PART_OF]-(n)
-  USING INDEX collective:Collective(run_id)
+  USING INDEX SEEK collective:Collective(run_id)
   WITH r, n.rank AS rank, collect(n) AS barriers, count(DISTINCT n.step) AS steps
   WHERE steps > 1
     AND steps >= COUNT { (r)-[:HAS_RANK]->(:Rank {rank: rank})-[:HAS_STEP]->(s) WHERE NOT coalesce(s.partial, false) }
@@ -25,7 +25,7 @@ UNION
   RETURN n, 'a barrier in every step' AS detail
 UNION
   // Each backward pass begins by making a gradient of ones. DDP reduces from inside AccumulateGrad.
-  MATCH (o:Operator {run_id: r.id}) USING INDEX o:Operator(run_id)
+  MATCH (o:Operator {run_id: r.id}) USING INDEX SEEK o:Operator(run_id)
   WHERE o.name IN ['aten::ones_like', 'c10d::allreduce_']
   WITH r, o WHERE CASE o.name WHEN 'aten::ones_like' THEN o.backward IS NULL
                               ELSE EXISTS { (o)<-[:CALLS]-(p) WHERE p.name ENDS WITH 'AccumulateGrad' } END
@@ -35,12 +35,12 @@ UNION
   WHERE first_sync < last_pass < last_sync
   WITH r, rank, step, first_sync, last_pass
   WHERE NOT EXISTS {
-    MATCH (a:Annotation {run_id: r.id, rank: rank, step: step}) USING INDEX a:Annotation(run_id)
+    MATCH (a:Annotation {run_id: r.id, rank: rank, step: step}) USING INDEX SEEK a:Annotation(run_id)
     WHERE a.name STARTS WITH 'Optimizer.step#' AND first_sync < a.start_ns < last_pass
   }
   WITH r, collect({rank: rank, from: first_sync, to: last_pass}) AS early
   MATCH (collective:Collective {run_id: r.id, name: 'all_reduce'})<-[:PART_OF]-(n)
-  USING INDEX collective:Collective(run_id)
+  USING INDEX SEEK collective:Collective(run_id)
   WITH n, early, n.start_ns - coalesce(n.launch_delay_ns, 0) AS issued
   WHERE any(e IN early WHERE e.rank = n.rank AND e.from <= issued < e.to)
   RETURN n, 'gradients are reduced before the last micro-batch' AS detail

@@ -6,7 +6,7 @@
 // advice: Remove the synchronize() call, order streams with events and time with CUDA events, and unset
 //   CUDA_LAUNCH_BLOCKING.
 MATCH (r:Run) WHERE r.name IN $runs
-MATCH (call:Runtime {run_id: r.id})-[:WAITS_FOR {kind: 'sync'}]->(k:Kernel) USING INDEX call:Runtime(run_id)
+MATCH (call:Runtime {run_id: r.id})-[:WAITS_FOR {kind: 'sync'}]->(k:Kernel) USING INDEX SEEK call:Runtime(run_id)
 WHERE call.step = coalesce($step, call.step)
 WITH r, call, collect(k) AS drained, EXISTS { (call)-[:LAUNCHES]->() } AS launch
 // Inside an operator, a sync belongs to a scalar read, a size or a copy, which have rules of their own.

@@ -7,7 +7,7 @@
 // advice: Start the collective earlier and wait for it later (async_op=True, prefetching, smaller buckets), or send
 //   less: compress gradients, or keep the group inside one host.
 MATCH (r:Run) WHERE r.name IN $runs
-MATCH (c:Collective {run_id: r.id})<-[p:PART_OF]-(n) USING INDEX c:Collective(run_id)
+MATCH (c:Collective {run_id: r.id})<-[p:PART_OF]-(n) USING INDEX SEEK c:Collective(run_id)
 WHERE n.step = coalesce($step, n.step) AND p.transfer_ns IS NOT NULL
   AND NOT coalesce(c.name, '') IN ['barrier', 'send', 'recv', 'send_recv']
 WITH r, c, p, n ORDER BY n.start_ns

@@ -9,7 +9,7 @@ MATCH (r:Run) WHERE r.name IN $runs
 WITH r, 'aten::(add|r?sub|mul|div|true_divide|neg|abs|pow|square|r?sqrt|reciprocal|exp|expm1|log|log1p|sin|cos|tanh|erf'
         + '|sigmoid|relu|leaky_relu|gelu|silu|softplus|clamp|clamp_min|clamp_max|maximum|minimum|where|masked_fill'
         + '|addcmul|addcdiv|lerp)_?' AS pointwise
-MATCH (a:Operator {run_id: r.id}) USING INDEX a:Operator(run_id)
+MATCH (a:Operator {run_id: r.id}) USING INDEX SEEK a:Operator(run_id)
 WHERE a.backward IS NULL AND a.step = coalesce($step, a.step) AND a.name =~ pointwise
 MATCH (a)-[:WRITES {arg: 0}]->(t) WHERE t.bytes >= $min_bytes AND t.escaped IS NULL
   AND NOT coalesce(a.scope, '') =~ '(?s).*(enumerate[(]Data.*|Torch-Compiled.*|Optimizer[.][^/]*)'

@@ -6,7 +6,7 @@
 // advice: Collect the pieces in a list and concatenate once, or write them into a tensor of the final size.
 MATCH (r:Run) WHERE r.name IN $runs
 WITH r, ['aten::cat', 'aten::concat', 'aten::concatenate', 'aten::vstack', 'aten::hstack'] AS cats
-MATCH (first:Operator {run_id: r.id}) USING INDEX first:Operator(run_id)
+MATCH (first:Operator {run_id: r.id}) USING INDEX SEEK first:Operator(run_id)
 WHERE first.name IN cats AND first.backward IS NULL
 // To extend a result is to keep it as more than half of the next one, so each op extends at most one other.
 WITH r, cats, first WHERE NOT EXISTS {

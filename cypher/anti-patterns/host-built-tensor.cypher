@@ -4,7 +4,7 @@
 // column cost_ns: Building it, the copy, and the device's idle time during the copy
 // advice: Create it on the device (device=...), or upload it once and keep it, as with register_buffer.
 MATCH (r:Run) WHERE r.name IN $runs
-MATCH (up:Operator {run_id: r.id}) USING INDEX up:Operator(run_id)
+MATCH (up:Operator {run_id: r.id}) USING INDEX SEEK up:Operator(run_id)
 WHERE up.name IN ['aten::to', 'aten::_to_copy', 'aten::copy_'] AND up.backward IS NULL
 MATCH (up)-[x:READS]->(t {device: 'cpu'})
 WHERE t.number IS NULL AND EXISTS { (up)-[:WRITES]->(copy) WHERE copy.device <> 'cpu' }
@@ -16,7 +16,7 @@ WITH *, coalesce(maker.name =~ 'aten::(zeros|ones|full|eye|arange|linspace|rand|
 // Batches from a loader's workers have no writer and share a few addresses, so they would look unchanged.
 WHERE built OR (steps >= $min_steps AND t.escaped IS NULL
                 AND (maker IS NOT NULL OR NOT EXISTS { MATCH (loader:Loader {run_id: r.id})
-                     USING INDEX loader:Loader(run_id) }))
+                     USING INDEX SEEK loader:Loader(run_id) }))
 UNWIND [up IN uploads WHERE up.step = coalesce($step, up.step)] AS up
 WITH r, built, CASE WHEN built THEN maker ELSE up END AS o, CASE WHEN built THEN [maker, up] ELSE [up] END AS spent,
      CASE WHEN built THEN maker.dur_ns ELSE 0 END

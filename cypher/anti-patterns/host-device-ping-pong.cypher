@@ -6,7 +6,7 @@
 // advice: Do that work on the device; most ops have a device version.
 MATCH (r:Run) WHERE r.name IN $runs
 WITH r, ['aten::to', 'aten::_to_copy', 'aten::copy_'] AS copies
-MATCH (o:Operator {run_id: r.id}) USING INDEX o:Operator(run_id)
+MATCH (o:Operator {run_id: r.id}) USING INDEX SEEK o:Operator(run_id)
 WHERE o.name IN copies AND o.step = coalesce($step, o.step) AND o.backward IS NULL
 WITH r, copies, o WHERE 'cpu' IN [(o)-[:WRITES]->(t) | t.device]
   AND any(d IN [(o)-[:READS]->(t) | t.device] WHERE d <> 'cpu')

@@ -8,7 +8,7 @@
 // advice: Find what runs there (etgraph capture --stacks, or the profiler's with_stack=True). Move I/O and logging to
 //   another thread; for garbage collection, call gc.freeze() or collect at the same steps on all ranks.
 MATCH (r:Run) WHERE r.name IN $runs
-WITH r, COLLECT { MATCH (g:Gap {run_id: r.id}) USING INDEX g:Gap(run_id)
+WITH r, COLLECT { MATCH (g:Gap {run_id: r.id}) USING INDEX SEEK g:Gap(run_id)
   WHERE g.dur_ns >= $min_ns / 10 RETURN g } AS long_gaps
 CALL (r) {
   MATCH (r)-[:HAS_RANK]->(k:Rank)-[:HAS_STEP]->(s:Step)

@@ -7,11 +7,11 @@
 // column cost_ns: The median iteration, times all iterations but one
 // advice: Work on the whole tensor at once: slices, broadcasting, index_put_, bmm or torch.vmap.
 MATCH (r:Run) WHERE r.name IN $runs
-MATCH (t:Total {run_id: r.id, name: 'aten::select'}) USING INDEX t:Total(run_id)
+MATCH (t:Total {run_id: r.id, name: 'aten::select'}) USING INDEX SEEK t:Total(run_id)
 WHERE t.step = coalesce($step, t.step) AND t.backward IS NULL AND t.count >= $min_rows
   AND NOT coalesce(t.scope, '') =~ '(?s).*(enumerate[(]Data.*|Optimizer[.][^/]*)'
 WITH r, collect(DISTINCT coalesce(t.scope, '')) AS scopes
-MATCH (o:Operator {run_id: r.id}) USING INDEX o:Operator(run_id)
+MATCH (o:Operator {run_id: r.id}) USING INDEX SEEK o:Operator(run_id)
 WHERE coalesce(o.scope, '') IN scopes AND o.step = coalesce($step, o.step) AND o.backward IS NULL
 MATCH (o)-[access:READS|WRITES]->(t) WHERE access.shape IS NOT NULL OR access.in_place
 WITH r, o, access, t, coalesce(access.shape, t.shape) AS shape ORDER BY o.id

@@ -8,7 +8,7 @@
 // advice: Give the DataLoader workers (num_workers, persistent_workers, prefetch_factor), pin memory, or make decoding
 //   cheaper.
 MATCH (r:Run) WHERE r.name IN $runs
-MATCH (o:Loader {run_id: r.id}) USING INDEX o:Loader(run_id) WHERE o.step = coalesce($step, o.step)
+MATCH (o:Loader {run_id: r.id}) USING INDEX SEEK o:Loader(run_id) WHERE o.step = coalesce($step, o.step)
 WITH r, o, coalesce(o.device_idle_ns, o.dur_ns) AS idle
 WITH r, o, idle, CASE WHEN o.total_critical_ns < idle THEN o.total_critical_ns ELSE idle END AS exposed
 ORDER BY o.start_ns

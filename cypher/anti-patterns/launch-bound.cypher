@@ -7,7 +7,7 @@
 // column cost_ns: The short gaps in which the device waited for the next launch
 // advice: Launch fewer, larger kernels: CUDA graphs, torch.compile (mode="reduce-overhead") or a larger batch.
 MATCH (r:Run) WHERE r.name IN $runs
-MATCH (g:Gap {run_id: r.id}) USING INDEX g:Gap(run_id)
+MATCH (g:Gap {run_id: r.id}) USING INDEX SEEK g:Gap(run_id)
 WHERE g.step = coalesce($step, g.step) AND g.dur_ns < $max_gap_ns AND g.cause IN ['host', 'untraced', 'launch']
 MATCH (before)<-[:FOLLOWS]-(g)-[:CAUSED_BY]->(n)
 WHERE NOT coalesce(n.inner_scope, n.scope, '') =~ '(?s)(.*/)?Optimizer[.][^/]*'

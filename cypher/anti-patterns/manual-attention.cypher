@@ -7,7 +7,7 @@
 MATCH (r:Run) WHERE r.name IN $runs
 WITH r, ['aten::bmm', 'aten::matmul', 'aten::baddbmm', 'aten::einsum'] AS products,
      'aten::(mul|div|add|masked_fill|where|dropout|to|type_as|type|contiguous)_?' AS trimming
-MATCH (o:Operator {run_id: r.id}) USING INDEX o:Operator(run_id)
+MATCH (o:Operator {run_id: r.id}) USING INDEX SEEK o:Operator(run_id)
 WHERE o.name IN ['aten::softmax', 'aten::_softmax', 'aten::scaled_dot_product_attention']
   AND o.step = coalesce($step, o.step) AND o.backward IS NULL
 CALL (o, products, trimming) {

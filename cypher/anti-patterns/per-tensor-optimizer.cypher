@@ -4,7 +4,7 @@
 // column cost_ns: Host time from the update's first op to its last, less one parameter's share
 // advice: Pass fused=True to the optimizer. On a GPU foreach=True helps too; on a CPU it still loops.
 MATCH (r:Run) WHERE r.name IN $runs
-MATCH (o:Annotation {run_id: r.id}) USING INDEX o:Annotation(run_id)
+MATCH (o:Annotation {run_id: r.id}) USING INDEX SEEK o:Annotation(run_id)
 WHERE o.name STARTS WITH 'Optimizer.step#' AND o.step = coalesce($step, o.step)
 CALL (o) {
   MATCH (o) (()-[:CALLS]->(between:!Operator WHERE NOT between.name STARTS WITH 'Optimizer.step#'))*

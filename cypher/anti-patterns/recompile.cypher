@@ -7,10 +7,10 @@ MATCH (r)-[:HAS_RANK]->(k:Rank)-[:HAS_STEP]->(s:Step)
 WITH r, k.rank AS rank, min(s.step) AS first
 WITH r, collect([rank, first]) AS warm_up
 // The name, and whether it is an annotation or an op, vary with PyTorch's version. Totals spare most runs the scan.
-MATCH (t:Total {run_id: r.id}) USING INDEX t:Total(run_id)
+MATCH (t:Total {run_id: r.id}) USING INDEX SEEK t:Total(run_id)
 WHERE t.name =~ 'entire_frame_compile|_compile[.].*compile_inner.*'
 WITH r, warm_up, collect(DISTINCT t.name) AS names
-MATCH (o:Op {run_id: r.id}) USING INDEX o:Op(run_id)
+MATCH (o:Op {run_id: r.id}) USING INDEX SEEK o:Op(run_id)
 WHERE o.name IN names AND o.step = coalesce($step, o.step) AND NOT [o.rank, o.step] IN warm_up
   AND NOT EXISTS { (o)<-[:CALLS*]-(outer) WHERE outer.name IN names }
 CALL (o) {

@@ -7,7 +7,7 @@
 // advice: Keep the value on the device: accumulate there, choose with torch.where, and call .item() only every few
 //   steps.
 MATCH (r:Run) WHERE r.name IN $runs
-MATCH (call:Runtime {run_id: r.id})-[:WAITS_FOR]->(k:Kernel) USING INDEX call:Runtime(run_id)
+MATCH (call:Runtime {run_id: r.id})-[:WAITS_FOR]->(k:Kernel) USING INDEX SEEK call:Runtime(run_id)
 WHERE call.step = coalesce($step, call.step)
 MATCH (call)<-[:CALLS*1..2]-(read {name: 'aten::_local_scalar_dense'})
 WITH r, read, collect(DISTINCT k) AS drained
@@ -26,7 +26,7 @@ WITH r, collect({rank: rank, step: step, reads: reads}) AS steps
 // GradScaler makes the first read after it has looked for infinities.
 WITH r, steps, COLLECT {
   MATCH (u:Operator {run_id: r.id, name: 'aten::_amp_foreach_non_finite_check_and_unscale_'})
-  USING INDEX u:Operator(run_id)
+  USING INDEX SEEK u:Operator(run_id)
   RETURN u
 } AS checks
 UNWIND steps AS s

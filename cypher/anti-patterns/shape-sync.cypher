@@ -5,7 +5,7 @@
 // advice: Keep shapes fixed: use torch.where or masked_fill in place of a boolean index, pad to a known size, or pass
 //   output_size.
 MATCH (r:Run) WHERE r.name IN $runs
-MATCH (call:Runtime {run_id: r.id})-[w:WAITS_FOR]->(k:Kernel) USING INDEX call:Runtime(run_id)
+MATCH (call:Runtime {run_id: r.id})-[w:WAITS_FOR]->(k:Kernel) USING INDEX SEEK call:Runtime(run_id)
 WHERE call.step = coalesce($step, call.step) AND w.kind IN ['sync', 'copy']
 MATCH (call)<-[:CALLS]-(sized) WHERE sized.name =~ 'aten::_?(nonzero|masked_select|unique.*)'
 MATCH (sized)<-[:CALLS*0..]-(o:Operator)

@@ -9,7 +9,7 @@
 // advice: Look at what the late rank does in that time. Balance batches or tokens across ranks, and move logging and
 //   checkpoints off a single rank.
 MATCH (r:Run) WHERE r.name IN $runs
-MATCH (c:Collective {run_id: r.id}) USING INDEX c:Collective(run_id)
+MATCH (c:Collective {run_id: r.id}) USING INDEX SEEK c:Collective(run_id)
 WHERE c.step = coalesce($step, c.step) AND c.late_ns > 0
   AND c.name IN ['all_reduce', 'all_gather', 'reduce_scatter', 'all_to_all', 'barrier']
 CALL (c) {

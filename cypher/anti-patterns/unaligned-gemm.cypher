@@ -5,7 +5,7 @@
 // column cost_ns: The whole time of those kernels. Aligned ones would still need part of it
 // advice: Pad the vocabulary, hidden or sequence size to a multiple of 8, or better of 64.
 MATCH (r:Run) WHERE r.name IN $runs
-MATCH (k:Kernel {run_id: r.id}) USING INDEX k:Kernel(run_id)
+MATCH (k:Kernel {run_id: r.id}) USING INDEX SEEK k:Kernel(run_id)
 WHERE k.step = coalesce($step, k.step) AND k.name CONTAINS '_align'
   AND k.name =~ '.*cutlass.*(f16|_h[0-9]+gemm).*_align[124]([^0-9].*)?'
 WITH r, k, coalesce(head([(k)<-[:LAUNCHES]-()<-[:CALLS*]-(o:Operator) | o]), k) AS o

@@ -3,8 +3,9 @@
 // column cost_ns: The fills and, with an execution trace, the additions to those zeros
 // advice: Call zero_grad(set_to_none=True), which is the default from PyTorch 2.0 on.
 MATCH (r:Run) WHERE r.name IN $runs
-  AND NOT EXISTS { MATCH (t:Total {run_id: r.id}) USING INDEX t:Total(run_id) WHERE t.name ENDS WITH 'GraphLaunch' }
-MATCH (a:Annotation {run_id: r.id}) USING INDEX a:Annotation(run_id)
+  AND NOT EXISTS { MATCH (t:Total {run_id: r.id})
+       USING INDEX SEEK t:Total(run_id) WHERE t.name ENDS WITH 'GraphLaunch' }
+MATCH (a:Annotation {run_id: r.id}) USING INDEX SEEK a:Annotation(run_id)
 WHERE a.name STARTS WITH 'Optimizer.zero_grad#' AND a.step = coalesce($step, a.step)
 MATCH (a) (()-[:CALLS]->(:!Operator))* ()-[:CALLS]->(o:Operator)
 WHERE o.name IN ['aten::zero_', 'aten::_foreach_zero_']

@@ -13,7 +13,7 @@
 // table: run, rank, rule, name
 MATCH (r:Run) WHERE r.name IN $runs
 WITH r ORDER BY r.ingested_at DESC LIMIT 1
-MATCH (c:Check {run_id: r.id}) USING INDEX c:Check(run_id)
+MATCH (c:Check {run_id: r.id}) USING INDEX SEEK c:Check(run_id)
 WHERE ($checks IS NULL OR c.key IN $checks) AND ($rule IS NULL OR c.rule = $rule)
 WITH r, c ORDER BY c.checked_at DESC
 WITH r, c.rule AS rule, head(collect(c)) AS c
@@ -22,9 +22,9 @@ WITH r, rule, f, finding, coalesce(f.ids, [])[..toInteger($examples)] AS ids
 ORDER BY coalesce(f.critical_ns, 0) DESC, coalesce(f.cost_ns, 0) DESC, f.count DESC, rule LIMIT toInteger($most)
 CALL (r, ids) {
   CALL (r, ids) {
-    MATCH (n:Op {run_id: r.id}) USING INDEX n:Op(run_id) WHERE n.id IN ids RETURN n
+    MATCH (n:Op {run_id: r.id}) USING INDEX SEEK n:Op(run_id) WHERE n.id IN ids RETURN n
     UNION ALL
-    MATCH (n:Kernel {run_id: r.id}) USING INDEX n:Kernel(run_id) WHERE n.id IN ids RETURN n
+    MATCH (n:Kernel {run_id: r.id}) USING INDEX SEEK n:Kernel(run_id) WHERE n.id IN ids RETURN n
   }
   UNWIND [p = (n)<-[:LAUNCHES|CALLS*0..2]-(:Op|Kernel) | p]
          + [p = (n)-[:READS|WRITES]->() | p][..3] + [p = (n)-[:FEEDS]-() | p][..3]

@@ -16,7 +16,7 @@
 // column detail: What was seen, in a few words
 // column ids: The ids of some of the ops or kernels involved
 MATCH (r:Run) WHERE r.name IN $runs
-MATCH (c:Check {run_id: r.id}) USING INDEX c:Check(run_id) WHERE $checks IS NULL OR c.key IN $checks
+MATCH (c:Check {run_id: r.id}) USING INDEX SEEK c:Check(run_id) WHERE $checks IS NULL OR c.key IN $checks
 WITH r, c ORDER BY c.checked_at DESC
 WITH r, c.rule AS rule, head(collect(c)) AS c
 MATCH (c)-[:FOUND]->(f:Finding) WHERE $rank IS NULL OR f.rank = $rank

@@ -54,7 +54,7 @@ WITH new, bases, usual, nearest, toInteger(new.median) - usual AS delta,
 
 CALL (new, bases) {
   UNWIND bases + new.id AS id
-  MATCH (c:Check {run_id: id}) USING INDEX c:Check(run_id)
+  MATCH (c:Check {run_id: id}) USING INDEX SEEK c:Check(run_id)
   WITH id = new.id AS judged, c, c.key IN $lenient_checks AS lenient
   WHERE coalesce(c.key IN $checks, true) OR lenient AND NOT judged
   OPTIONAL MATCH (c)-[:FOUND]->(f:Finding) WHERE coalesce(f.rank = $rank, true)
@@ -62,7 +62,7 @@ CALL (new, bases) {
   WITH judged, lenient, c, f.rank AS rank, f.name AS name, head(collect(f)) AS worst,
        CASE WHEN count(f.critical_ns) > 0 THEN toFloat(sum(f.critical_ns)) END AS ns
   CALL (c, rank) {
-    MATCH (s:Step {run_id: c.run_id}) USING INDEX s:Step(run_id)
+    MATCH (s:Step {run_id: c.run_id}) USING INDEX SEEK s:Step(run_id)
     WHERE s.rank = rank RETURN sum(s.dur_ns) AS total
   }
   WITH c, {judged: judged, lenient: lenient, name: name, worst: worst, advice: c.advice,

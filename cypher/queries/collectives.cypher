@@ -19,7 +19,7 @@
 // column last_rank: The rank that arrived last
 // table: run, rank, step, name, bytes, wait_ns, transfer_ns, gb_per_s, hidden_share, last_rank
 MATCH (r:Run) WHERE r.name IN $runs
-MATCH (c:Collective {run_id: r.id})<-[p:PART_OF]-(n) USING INDEX c:Collective(run_id)
+MATCH (c:Collective {run_id: r.id})<-[p:PART_OF]-(n) USING INDEX SEEK c:Collective(run_id)
 WHERE ($rank IS NULL OR n.rank = $rank) AND ($step IS NULL OR n.step = $step)
 WITH r, c, p, n, coalesce(n.bytes, c.bytes) AS bytes
 RETURN r.name AS run, n.rank AS rank, n.step AS step, c.id AS collective, coalesce(c.name, n.name) AS name,

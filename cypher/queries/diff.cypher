@@ -62,13 +62,14 @@ CALL (base, new) {
     // What runs off the path has not vanished.
     UNION ALL
     WITH run.id AS id, [s IN run.steps | s.step] AS numbers
-    MATCH (o:Operator {run_id: id}) USING INDEX o:Operator(run_id)
+    MATCH (o:Operator {run_id: id}) USING INDEX SEEK o:Operator(run_id)
     WHERE o.step IN numbers AND coalesce(o.rank = $rank, true)
     RETURN o.name AS name, coalesce(o.scope, '') AS scope, o.backward IS NOT NULL AS backward,
            coalesce(o.shapes, '') AS shapes, null AS step, null AS cause, 0 AS ns, count(*) AS calls
     UNION ALL
     WITH run.id AS id, [s IN run.steps | s.step] AS numbers
-    MATCH (t:Total {run_id: id}) USING INDEX t:Total(run_id) WHERE t.step IN numbers AND coalesce(t.rank = $rank, true)
+    MATCH (t:Total {run_id: id}) USING INDEX SEEK t:Total(run_id)
+         WHERE t.step IN numbers AND coalesce(t.rank = $rank, true)
     RETURN DISTINCT t.name AS name, coalesce(t.scope, '') AS scope, t.backward IS NOT NULL AS backward,
            null AS shapes, null AS step, null AS cause, 0 AS ns, 0 AS calls
   }

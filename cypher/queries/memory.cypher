@@ -11,7 +11,7 @@
 // column peak_reserved_bytes: The most that the allocator had reserved
 // table: run, rank, step, device, allocations, net_bytes, peak_allocated_bytes, peak_reserved_bytes
 MATCH (r:Run) WHERE r.name IN $runs
-MATCH (m:Memory {run_id: r.id}) USING INDEX m:Memory(run_id)
+MATCH (m:Memory {run_id: r.id}) USING INDEX SEEK m:Memory(run_id)
 WHERE ($rank IS NULL OR m.rank = $rank) AND ($step IS NULL OR m.step = $step)
 WITH r, m, [change IN m.changes WHERE change > 0] AS made
 RETURN r.name AS run, m.rank AS rank, m.step AS step, m.device AS device, size(made) AS allocations,

@@ -14,7 +14,7 @@
 // column critical_ns: Host and kernel time on the rank's critical path
 // table: run, rank, scope, forward_ns, backward_ns, forward_device_ns, backward_device_ns, critical_ns
 MATCH (r:Run) WHERE r.name IN $runs
-MATCH (t:Total {run_id: r.id}) USING INDEX t:Total(run_id)
+MATCH (t:Total {run_id: r.id}) USING INDEX SEEK t:Total(run_id)
 WHERE ($rank IS NULL OR t.rank = $rank) AND ($step IS NULL OR t.step = $step)
 WITH r, t.rank AS rank, t.scope AS own, t.backward IS NOT NULL AS backward, sum(t.self_ns) AS host,
      sum(CASE WHEN t.kind IN ['compute', 'comm', 'copy', 'memset'] THEN t.dur_ns END) AS device,

@@ -13,7 +13,7 @@
 // column critical_ns: The part of both on the rank's critical path
 // table: run, rank, name, shapes, count, dur_ns, device_ns
 MATCH (r:Run) WHERE r.name IN $runs
-MATCH (o:Operator {run_id: r.id}) USING INDEX o:Operator(run_id)
+MATCH (o:Operator {run_id: r.id}) USING INDEX SEEK o:Operator(run_id)
 WHERE o.name CONTAINS coalesce($name, '') AND ($rank IS NULL OR o.rank = $rank) AND ($step IS NULL OR o.step = $step)
 WITH r.name AS run, o.rank AS rank, o.name AS name, o.shapes AS shapes, o.dtypes AS dtypes, count(*) AS count,
      CASE WHEN count(o.dur_ns) > 0 THEN sum(o.dur_ns) END AS dur_ns,

@@ -26,9 +26,9 @@ CALL (r) {
   WITH r, CASE WHEN $name CONTAINS '*' OR $name CONTAINS '?'
                THEN '\\Q' + replace(replace($name, '*', '\\E.*\\Q'), '?', '\\E.\\Q') + '\\E' END AS glob
   CALL (r) {
-    MATCH (n:Op {run_id: r.id}) USING INDEX n:Op(run_id) RETURN n
+    MATCH (n:Op {run_id: r.id}) USING INDEX SEEK n:Op(run_id) RETURN n
     UNION ALL
-    MATCH (n:Kernel {run_id: r.id}) USING INDEX n:Kernel(run_id) RETURN n
+    MATCH (n:Kernel {run_id: r.id}) USING INDEX SEEK n:Kernel(run_id) RETURN n
   }
   WITH n, glob
   WHERE CASE WHEN $id IS NOT NULL THEN n.id = $id WHEN glob IS NULL THEN n.name CONTAINS $name ELSE n.name =~ glob END
@@ -37,7 +37,7 @@ CALL (r) {
   WITH n.name = $name AS exact, collect(DISTINCT o) AS starts
   RETURN starts ORDER BY exact DESC LIMIT 1
 UNION ALL
-  MATCH (o:Operator {run_id: r.id}) USING INDEX o:Operator(run_id)
+  MATCH (o:Operator {run_id: r.id}) USING INDEX SEEK o:Operator(run_id)
   WHERE $id IS NULL AND coalesce($name, '') = '' AND ($rank IS NULL OR o.rank = $rank)
     AND ($step IS NULL OR o.step = $step) AND COUNT { (o)-[:FEEDS]-() } > 0
   RETURN [o] AS starts ORDER BY coalesce(o.total_critical_ns, 0) DESC, o.id DESC LIMIT 1

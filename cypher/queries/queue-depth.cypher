@@ -27,7 +27,7 @@ CALL (s) {
   RETURN s AS q
   UNION ALL
   WITH s WHERE $step IS NOT NULL
-  MATCH (q:QueueStep {run_id: s.run_id}) USING INDEX q:QueueStep(run_id)
+  MATCH (q:QueueStep {run_id: s.run_id}) USING INDEX SEEK q:QueueStep(run_id)
   WHERE q.step = $step AND q.rank = s.rank AND q.device = s.device AND q.stream = s.stream
   RETURN q
 }

@@ -13,9 +13,9 @@
 // table: run, rank, name, count, dur_ns, urgent_ns, median_slack_ns
 MATCH (r:Run) WHERE r.name IN $runs
 CALL (r) {
-  MATCH (n:Operator {run_id: r.id}) USING INDEX n:Operator(run_id) RETURN n
+  MATCH (n:Operator {run_id: r.id}) USING INDEX SEEK n:Operator(run_id) RETURN n
   UNION ALL
-  MATCH (n:Kernel {run_id: r.id}) USING INDEX n:Kernel(run_id) RETURN n
+  MATCH (n:Kernel {run_id: r.id}) USING INDEX SEEK n:Kernel(run_id) RETURN n
 }
 WITH r, n WHERE n.slack_ns IS NOT NULL AND ($rank IS NULL OR n.rank = $rank) AND ($step IS NULL OR n.step = $step)
 RETURN r.name AS run, n.rank AS rank, n.name AS name, coalesce(n.kind, 'op') AS kind, count(*) AS count,

@@ -11,7 +11,7 @@
 // column scope: Where
 // table: run, rank, late_count, caused_wait_ns, max_late_ns, cause, name
 MATCH (r:Run) WHERE r.name IN $runs
-MATCH (c:Collective {run_id: r.id}) USING INDEX c:Collective(run_id)
+MATCH (c:Collective {run_id: r.id}) USING INDEX SEEK c:Collective(run_id)
 WHERE c.last_rank IS NOT NULL AND ($step IS NULL OR c.step = $step)
 WITH r, collect(c) AS matched
 MATCH (r)-[:HAS_RANK]->(k:Rank) WHERE $rank IS NULL OR k.rank = $rank

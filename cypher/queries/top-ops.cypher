@@ -10,7 +10,7 @@
 // column critical_ns: Their own time on the rank's critical path
 // table: run, rank, name, count, dur_ns, self_ns, device_ns, critical_ns
 MATCH (r:Run) WHERE r.name IN $runs
-MATCH (t:Total {run_id: r.id}) USING INDEX t:Total(run_id)
+MATCH (t:Total {run_id: r.id}) USING INDEX SEEK t:Total(run_id)
 WHERE t.kind IN ['op', 'runtime', 'annotation', 'frame']
   AND ($rank IS NULL OR t.rank = $rank) AND ($step IS NULL OR t.step = $step)
 WITH r.name AS run, t.rank AS rank, t.name AS name, t.kind AS kind, sum(t.count) AS count,

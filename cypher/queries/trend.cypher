@@ -26,7 +26,7 @@ WITH r, steps, all(s IN steps WHERE s.partial) AS partial
 WITH r, partial, [s IN steps WHERE partial OR NOT s.partial] AS steps
 CALL (r, steps) {
   WITH [s IN steps | s.step] AS numbers, '\\Q' + replace($name, '*', '\\E.*\\Q') + '\\E' AS pattern WHERE $name <> ''
-  MATCH (t:Total {run_id: r.id}) USING INDEX t:Total(run_id)
+  MATCH (t:Total {run_id: r.id}) USING INDEX SEEK t:Total(run_id)
   WHERE (t.name = $name OR $name CONTAINS '*' AND t.name =~ pattern)
     AND t.step IN numbers AND coalesce(t.rank = $rank, true)
   WITH t.step AS step, t.rank AS rank, sum(coalesce(t.dur_ns, t.self_ns) + coalesce(t.device_ns, 0)) AS ns

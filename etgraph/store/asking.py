@@ -57,6 +57,9 @@ def ask(
     for option in ("rank", "step"):
         if getattr(selection, option) is not None and option not in query.uses:
             raise UsageError(f"The query {query.name} does not take --{option}.")
+    if query.kind == "drawing" and ":Check" in query.text:
+        rules = [entry for entry in catalogue.values() if entry.advice]
+        ensure_findings(connection, selection.runs, plan_checks(rules, {}, None), reporter)
     fitting = [run for run in selection.runs if set(query.needs) <= set(run.has)]
     try:
         columns, rows = connection.table(query.text, {**query.bind(params), **selection.parameters(fitting)})

@@ -61,7 +61,7 @@ def test_the_manuals_rule_runs_and_runs_again_when_its_text_changes(cli, store, 
 
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
 def test_a_rule_gives_no_hint_twice(rule):
-    assert not re.search(r"(USING INDEX \S+)\s+\1", rule.text)
+    assert not re.search(r"(USING INDEX SEEK \S+)\s+\1", rule.text)
 
 
 def operators(plan):
