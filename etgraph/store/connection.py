@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
@@ -156,7 +157,9 @@ class Connection:
             if "Security" not in code
             else "Check the user's rights"
         )
-        return ServerError(f"Neo4j at {uri} failed: {message.partition(chr(10))[0].rstrip('.')[:300]}. {remedy}.")
+        # A failed commit is described with a dump of the transaction, in braces.
+        cause = re.sub(r" \{.*\}", "", message.partition("\n")[0]).rstrip(".")[:300]
+        return ServerError(f"Neo4j at {uri} failed: {cause}. {remedy}.")
 
 
 def _table(tx: Transaction, statement: str, parameters: Mapping[str, Any] | None) -> tuple[list[str], list[Row]]:
