@@ -24,7 +24,6 @@ sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from builder import Trace
 from store.dumping import LABELS, strays
 
-NAMES = ("a", "b", "c")
 CONTENTS = "CALL (r) {{ {} }} RETURN r.name AS run, collect([nodes, links, time]) AS contents".format(
     " UNION ALL ".join(
         f"MATCH (n:{label} {{run_id: r.id}}) RETURN count(n) AS nodes, sum(COUNT {{ (n)<--() }}) AS links, "
@@ -73,10 +72,22 @@ class Trial:
     def entries(self):
         return {tuple(row.values()) for row in self.store.cypher("MATCH (e:EtgraphEntry) RETURN e.id, e:Run")}
 
+    def prepare(self, action, variant):
+        """The run `a` is a bystander, and `b` is there exactly if the action needs it."""
+        present = "b" in self.contents()
+        if action == "ingest" and present:
+            self.store.remove("b")
+        elif action != "ingest" and not present:
+            self.store.ingest(self.traces[1 - variant], run="b")
+        elif self.rng.random() < 0.7:
+            # Otherwise most kills would land in the clearing of earlier leftovers.
+            self.store._sweep()
+
     def round(self, victim):
         """One command, interrupted soon after it first changes the store. False if it finished first."""
-        before, name, variant = self.contents(), self.rng.choice(NAMES), self.rng.randrange(2)
-        action = self.rng.choice(("replace", "replace", "rm")) if name in before else "ingest"
+        action, variant = self.rng.choice(("ingest", "replace", "rm")), self.rng.randrange(2)
+        self.prepare(action, variant)
+        before, name = self.contents(), "b"
         arguments = ["rm", name] if action == "rm" else ["ingest", self.traces[variant], "--run", name]
         entries = self.entries()
         # An external client waits half a minute for a dead server to come back.
@@ -85,7 +96,7 @@ class Trial:
         )
         while client.poll() is None and self.entries() == entries:
             time.sleep(0.01)
-        time.sleep(self.rng.expovariate(1 / 0.7))
+        time.sleep(self.rng.expovariate(1 / 0.5))
         struck = client.poll() is None
         if struck:
             os.kill(client.pid if victim == "client" else self.server.status().pid, signal.SIGKILL)
@@ -128,9 +139,9 @@ if __name__ == "__main__":
     parser.add_argument("--kills", type=int, default=60)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    chosen = random.Random(options.seed).choices(("client", "server"), (3, 2), k=options.kills)
+    chosen = random.Random(options.seed).choices(("client", "server"), (4, 1), k=options.kills)
     with tempfile.TemporaryDirectory() as scratch:
-        outcomes = run(Path(scratch), chosen, options.seed, ops=6000)
+        outcomes = run(Path(scratch), chosen, options.seed, ops=4000)
     for (victim, action, outcome), count in sorted(outcomes.items()):
         print(f"killed {victim:<6} during {action:<7} {outcome:<8} {count:3}")
     print(
