@@ -1,5 +1,5 @@
 // The worst findings, each with some of its ops or kernels, their callers, tensors and launches.
-// It takes the run stored last, and reads the findings that `anti-patterns` or a rule has left in the graph.
+// Of the runs with findings in the graph, it takes the one stored last. The command applies the rules first.
 // param rule = null: Only this rule's findings
 // param most = 3: How many findings to draw
 // param examples = 3: How many ops or kernels of each
@@ -12,6 +12,7 @@
 // column context: Paths from the ops or kernels involved
 // table: run, rank, rule, name
 MATCH (r:Run) WHERE r.name IN $runs
+  AND EXISTS { MATCH (found:Finding {run_id: r.id}) USING INDEX SEEK found:Finding(run_id) }
 WITH r ORDER BY r.ingested_at DESC LIMIT 1
 MATCH (c:Check {run_id: r.id}) USING INDEX SEEK c:Check(run_id)
 WHERE ($checks IS NULL OR c.key IN $checks) AND ($rule IS NULL OR c.rule = $rule)
