@@ -66,3 +66,13 @@ def test_a_collective_kernel_is_described_by_the_op_around_its_launch():
     assert rank_of(t.execution_trace(), t.timeline()).kernel_details.comms == {
         0: Comm("all_reduce", "0", 2, (0, 1), 5, 32)
     }
+
+
+def test_holes_in_the_ids_show_a_thinned_timeline():
+    def rank(stride):
+        return rank_of(timeline(*(event("aten::mm", 10 * n, **{"External id": stride * n}) for n in range(1, 1200))))
+
+    whole, thinned = rank(1), rank(7)
+    assert (whole.thinned, whole.warnings) == (False, [])
+    assert thinned.thinned
+    assert "many ops were removed" in thinned.warnings[0]
