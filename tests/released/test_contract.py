@@ -1,0 +1,87 @@
+"""Signatures, defaults and answers stay as they were released."""
+
+import copy
+import gzip
+import json
+
+import pytest
+from builder import Trace
+from released.breaks import breaks
+from released.contract import HERE, REQUIRED, answer, signatures
+
+import etgraph
+
+RELEASES = sorted(path.stem.partition("-")[2] for path in HERE.glob("backup-*.dump"))
+
+
+def frozen_signatures(release):
+    return json.loads((HERE / f"signatures-{release}.json").read_text())
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_no_signature_or_default_has_changed(release):
+    assert list(breaks(frozen_signatures(release), signatures())) == []
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        (
+            lambda s: s["api"]["calls"]["Store.diff"].append(
+                {"name": "x", "kind": "KEYWORD_ONLY", "default": REQUIRED}
+            ),
+            "Store.diff: x is new and required",
+        ),
+        (lambda s: s["api"]["calls"]["Store.diff"].insert(1, s["api"]["calls"]["Store.diff"].pop(2)), "base has moved"),
+        (lambda s: s["api"]["calls"]["Store.check"][4].update(default="5.0"), "threshold has another default"),
+        (lambda s: s["api"]["bases"]["TraceError"].remove("EtgraphError"), "TraceError is no EtgraphError"),
+        (lambda s: s["commands"]["etgraph check"]["options"]["--threshold"].update(default=5), "another default"),
+        (lambda s: s["commands"]["etgraph query"]["options"]["--run"].update(many=False), "--run takes less"),
+        (lambda s: s["commands"].pop("etgraph db stop"), "etgraph db stop: gone"),
+        (lambda s: s["queries"]["check"].update(threshold=5), "check: threshold has another default"),
+        (lambda s: s["queries"]["trend"].update(x=REQUIRED), "trend: x is new and required"),
+    ],
+)
+def test_each_kind_of_break_is_caught(change, expected):
+    frozen = frozen_signatures(RELEASES[0])
+    change(changed := copy.deepcopy(frozen))
+    assert expected in next(breaks(frozen, changed))
+
+
+@pytest.fixture(scope="module", params=RELEASES)
+def restored(request, tmp_path_factory):
+    """A release's backup on a server of its own, and the rows that the release gave for it."""
+    home = tmp_path_factory.mktemp("restored")
+    server = etgraph.PrivateServer(home)
+    server.restore(HERE / f"backup-{request.param}.dump")
+    with etgraph.connect(home=home) as store:
+        yield store, json.loads(gzip.decompress((HERE / f"rows-{request.param}.json.gz").read_bytes()))
+    server.stop()
+
+
+def comparable(question, rows, frozen):
+    """The released columns, but for prose. A rule that came later adds rows, which is no break."""
+    columns = [column for column in frozen[question][0] if column not in ("advice", "detail")]
+    rules = (row.get("rule") or row.get("check") for row in rows)
+    return [
+        {column: row[column] for column in columns}
+        for row, rule in zip(rows, rules, strict=True)
+        if rule in (None, "step time") or f"query {rule}" in frozen
+    ]
+
+
+def test_a_released_backup_gives_the_released_rows(restored):
+    store, frozen = restored
+    for question, rows in frozen.items():
+        assert comparable(question, answer(store, question), frozen) == comparable(question, rows, frozen), question
+
+
+def test_a_released_backup_takes_new_runs(restored, tmp_path):
+    store, frozen = restored
+    t = Trace()
+    with t.step(1):
+        t.call("aten::mm")
+    store.ingest(t.write(tmp_path), run="later")
+    assert [row["critical_ns"] for row in store.query("critical-path", runs="later")] == [10_000]
+    store.remove("later")
+    assert len(store.runs()) == len(frozen["query runs"])
