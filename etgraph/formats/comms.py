@@ -68,6 +68,8 @@ def from_node(signature: Signature, inputs: bytes, attrs: dict[str, Any]) -> tup
     ranks = None
     if first is not None and stride and group_size and first + stride * group_size < 2**20:
         ranks = tuple(range(first, first + stride * group_size, stride))
+    # A peer is given by its place in the group.
+    peer = ranks[rank] if ranks and rank is not None and rank < len(ranks) else rank
     comm = Comm(
         name=name,
         group=group or str(attrs.get("pg_name") or "") or None,
@@ -75,7 +77,7 @@ def from_node(signature: Signature, inputs: bytes, attrs: dict[str, Any]) -> tup
         group_ranks=ranks if name != "wait" else None,
         seq=count(seq[0] if isinstance(seq, list) and seq else seq),
         bytes=size,
-        peer=rank if name in ("send", "recv") else None,
+        peer=peer if name in ("send", "recv") else None,
     )
     if rank is None or name in _ROOTED or names.collective_name(name or "") is None:
         return comm, None

@@ -11,14 +11,15 @@ from typing import Any
 import numpy as np
 
 from etgraph.errors import TraceError
-from etgraph.formats import comms, spans
+from etgraph.formats import comms, copies, lanes, spans
 from etgraph.formats.arguments import concrete_inputs, from_timeline
 from etgraph.formats.document import Document, NotATrace
+from etgraph.formats.impossible import mend_records
 from etgraph.formats.repair import restore_path
 from etgraph.formats.timeline_events import DEVICE_KINDS, NO_ARGS, NOT_WORK, Args, Event, host_kind
 from etgraph.formats.values import int_column, joined, nanoseconds
-from etgraph.model import names
-from etgraph.model.columns import NONE, UNKNOWN, Ints
+from etgraph.model import communication, names
+from etgraph.model.columns import NONE, UNKNOWN, Ints, where
 from etgraph.model.kinds import KernelKind, OpKind
 from etgraph.model.text import integer
 from etgraph.model.traces import Arguments, Comm, DeviceEvents, HostEvents, MemoryEvents, SyncRecord, Thread, Timeline
@@ -86,31 +87,49 @@ class _Reader:
         self._syncs: list[SyncRecord] = []
         self._memory = _Table(0, 0, UNKNOWN, UNKNOWN)
         self._memory_devices: list[str] = []
+        self._call_directions: dict[int, str] = {}
+        self._foreign = lanes.Foreign()
+        self._flows = _Table(0)
+        self._flow_keys: list[tuple[str, str, bool]] = []
+        self._profiler_spans = _Table()
 
     def add(self, batch: list[Event]) -> None:
         self.events += len(batch)
         for event in batch:
             phase = event.ph
             if phase in ("s", "f"):
+                if event.cat in lanes.FLOWS:
+                    self._flow_keys.append((event.cat, str(event.id), phase == "s"))
+                    self._flows.rows.append((event.ts, b"0", self._thread(event)))
                 continue
             args = event.args if type(event.args) is Args else NO_ARGS
             if phase in ("X", "B"):
                 category, kind = self._kinds.get(event.cat) or self._new_category(event.cat)
                 if kind is not None:
-                    self._add_host(event, args, kind)
+                    self._add_host(event, args, category, kind)
                 elif category in DEVICE_KINDS:
                     self._add_device(event, args, category)
                 elif category == "cuda_sync":
                     self._add_sync(event, args)
+                elif category == "trace":
+                    self._profiler_spans.rows.append((event.ts, event.dur))
             elif phase == "E":
                 self._ends.rows.append((event.ts, event.dur, self._thread(event), len(self._host_names)))
                 self._end_names.append(None if event.name is None else self._name(event.name))
             elif event.name == "[memory]":
                 self._add_memory(event, args)
-            elif phase == "M" and event.name == "thread_name" and args.name is not None:
-                self._thread_names[_identity(event)] = str(args.name)
-        for table in (self._host, self._ends, self._device, self._memory):
+            elif phase == "M":
+                self._add_metadata(event, args)
+        for table in (self._host, self._ends, self._device, self._memory, self._flows, self._profiler_spans):
             table.flush()
+
+    def _add_metadata(self, event: Event, args: Args) -> None:
+        if event.name == "thread_name" and args.name is not None:
+            self._thread_names[_identity(event)] = str(args.name)
+        elif event.name == "process_name" and args.name is not None:
+            self._foreign.process_names[_identity(event)[0]] = str(args.name)
+        elif event.name == "process_labels" and args.labels is not None:
+            self._foreign.process_labels[_identity(event)[0]] = str(args.labels)
 
     def _new_category(self, text: str | None) -> tuple[str, int | None]:
         category = (text or "").lower()
@@ -135,8 +154,14 @@ class _Reader:
             self._threads[event.pid, event.tid] = thread
         return thread
 
-    def _add_host(self, event: Event, args: Args, kind: int) -> None:
+    def _add_host(self, event: Event, args: Args, category: str, kind: int) -> None:
         name, row = self._name(event.name), len(self._host_names)
+        if category not in self._categories:
+            self._note_foreign(row, args, category)
+        elif category == "overhead":
+            name = self._name(names.as_overhead(name))
+        elif args.copy_kind is not None and (direction := copies.direction_of_call(args.copy_kind)):
+            self._call_directions[integer(args.correlation, NONE)] = direction
         inputs = None
         if dims := args.dims or args.old_dims:
             key = (bytes(args.types), bytes(dims), bytes(args.strides))
@@ -157,18 +182,25 @@ class _Reader:
             (event.ts, event.dur, kind, thread, external, args.rf_id, args.correlation, args.seq, args.fw_tid)
         )
 
+    def _note_foreign(self, row: int, args: Args, category: str) -> None:
+        self._foreign.categories[row] = category
+        if args.task_type is not None:
+            self._foreign.task_types[row] = str(args.task_type)
+        elif args.device is not None and args.stream is not None:
+            self._foreign.on_device.add(row)
+
     def _add_device(self, event: Event, args: Args, category: str) -> None:
         name, kind = self._name(event.name), DEVICE_KINDS[category]
         if category == "mtia_ccp_events":
             if name in _MTIA_BOOKKEEPING:
                 return
             kind = KernelKind.COPY if name == "dma_request" else kind
-        if kind == KernelKind.COMPUTE and (args.collective is not None or names.is_collective_kernel(name)):
+        if kind == KernelKind.COMPUTE and (args.collective is not None or communication.of_kernel(name)):
             kind = KernelKind.COMM
             self._device_comms[len(self._device_names)] = args.comm()
         details = args.kernel_details()
         if kind == KernelKind.COPY:
-            details["direction"] = _direction(name, args.direction)
+            details["direction"] = copies.direction(name, args.direction)
         self._device_names.append(name)
         self._details.append(details)
         external = args.old_external_id if args.external_id == NONE else args.external_id
@@ -197,6 +229,23 @@ class _Reader:
         )
 
     def finish(self, document: Document) -> Timeline:
+        timeline, base = self._as_recorded(document)
+        device = timeline.device
+        for row in where(device.kind == KernelKind.COPY).tolist():
+            called = self._call_directions.get(int(device.correlation[row]))
+            if called and device.correlation[row] != NONE and device.details[row]["direction"] != "PtoP":
+                device.details[row]["direction"] = called
+        times, _, threads = (column.tolist() for column in self._flows.columns())
+        for (category, number, begins), thread, time in zip(self._flow_keys, threads, times, strict=True):
+            self._foreign.flows.setdefault((category, number), []).append((begins, thread, time + base))
+        timeline = lanes.sort_lanes(timeline, self._foreign)
+        start, dur = self._profiler_spans.columns()
+        ends = (start + dur)[(start != UNKNOWN) & (dur > 0)]
+        mend_records(timeline, int(ends.max()) + base if len(ends) else None)
+        return timeline
+
+    def _as_recorded(self, document: Document) -> tuple[Timeline, int]:
+        """Also returns what was added to the file's times."""
         header = document.header
         base = integer(header.get("baseTimeNanoseconds"), 0)
         start, dur, kind, thread, external, rf_id, correlation, seq, fw_tid = self._host.columns()
@@ -244,7 +293,7 @@ class _Reader:
         warnings = [f"{document.name}: {text}" for text in settled.warnings(self._host_names + self._device_names)]
         if stray:
             warnings.append(f"{document.name}: ignored {stray:,} end event(s) that close nothing.")
-        return Timeline(
+        timeline = Timeline(
             file=document.name,
             schema=None if header.get("schemaVersion") is None else str(header["schemaVersion"]),
             pid=_busiest_pid(threads, thread),
@@ -274,6 +323,7 @@ class _Reader:
             ),
             events=self.events,
         )
+        return timeline, settled.base
 
     def _classify(self, host: HostEvents) -> None:
         """Find the annotations that older timelines file as operators, and describe the collectives."""
@@ -316,13 +366,6 @@ def _place(event: Event, args: Args) -> tuple[int, int]:
         return int(digits[0]) if digits else 0
 
     return number(args.device, event.pid), number(args.stream, event.tid)
-
-
-def _direction(name: str, stated: Any) -> str | None:
-    if match := re.search(r"([HDPA])to([HDPA])", name):
-        return match[0]
-    ends = re.findall("host|device", str(stated or name).lower())
-    return f"{ends[0][0].upper()}to{ends[1][0].upper()}" if len(ends) == 2 else None
 
 
 def _busiest_pid(threads: list[Thread], thread: Ints) -> int | None:

@@ -20,6 +20,7 @@ HOST_KINDS = {
     "user_annotation": OpKind.ANNOTATION,
     "python_function": OpKind.FRAME,
     "runtime": OpKind.RUNTIME,
+    "overhead": OpKind.RUNTIME,
 }
 DEVICE_KINDS = {
     "kernel": KernelKind.COMPUTE,
@@ -31,7 +32,7 @@ DEVICE_KINDS = {
     "memset": KernelKind.MEMSET,
 }
 # These repeat other events or describe the profiler itself.
-NOT_WORK = {"trace", "gpu_user_annotation", "overhead", "cuda_event", "cuda_profiler_range", "collective_comm"}
+NOT_WORK = {"trace", "gpu_user_annotation", "cuda_event", "cuda_profiler_range", "collective_comm", "xpu_sync"}
 
 
 def host_kind(category: str) -> OpKind | None:
@@ -56,6 +57,9 @@ class Args(Struct, gc=False):
     size: Any = None
     moved: Any = field(default=None, name="bytes")
     direction: Any = None
+    copy_kind: Any = field(default=None, name="kind")
+    task_type: Any = field(default=None, name="Task Type")
+    labels: Any = None
     grid: Any = None
     block: Any = None
     registers: Any = field(default=None, name="registers per thread")
@@ -117,6 +121,7 @@ class Event(Struct, gc=False):
     name: str | int | float | None = None
     pid: int | float | str | None = None
     tid: int | float | str | None = None
+    id: Any = None
     ts: Raw = NO_TIME
     dur: Raw = NO_TIME
     args: Args | list[Any] | None = None

@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from etgraph.link import dataflow
+from etgraph.link.collectives import find_collectives, with_gathered_sizes
 from etgraph.link.correlate import check_pair, correlate
-from etgraph.link.launches import describe_collectives, find_launches
+from etgraph.link.launches import find_launches
 from etgraph.link.merge import Merged, merge
 from etgraph.link.pairing import Pair
-from etgraph.model import names
+from etgraph.model import communication
 from etgraph.model.columns import NONE, UNKNOWN, Ints, filled, ints, take, where
 from etgraph.model.kinds import KernelKind, OpKind
 from etgraph.model.rank import DataFlow, KernelDetails, Kernels, Link, Rank
-from etgraph.model.traces import DeviceEvents, DeviceNode, ExecutionTrace, Timeline
+from etgraph.model.traces import DeviceEvents, DeviceNode, Dispatch, ExecutionTrace, Timeline
 
 _ENOUGH_IDS = 1000
 # In whole recordings, 99% of ids or more have a neighbour.
 _NEIGHBOURED = 0.8
 
 
-def assemble(pair: Pair) -> Rank:
+def assemble(pair: Pair, comm_kernels: Sequence[communication.Pattern] = ()) -> Rank:
     trace, timeline = pair.trace, pair.timeline
     files = [file for file in (timeline, trace) if file is not None]
     warnings = [warning for file in files for warning in file.warnings]
@@ -50,8 +51,18 @@ def assemble(pair: Pair) -> Rank:
             f"{timeline.file}: its ids show that many ops were removed from it. Their time counts as untraced, "
             "and the rules about pauses do not apply."
         )
-    kernels, kernel_details = _in_stream_order(events, launch, dur_ns)
-    kernel_details.comms = describe_collectives(merged.ops, merged.details.comms, kernels, kernel_details.comms)
+    kernels, kernel_details, new_row = _in_stream_order(events, launch, dur_ns)
+    world_size = next((file.world_size for file in files if file.world_size), None)
+    merged.details.comms = with_gathered_sizes(merged.ops, merged.details, world_size)
+    kernels.kind, kernel_details.comms = find_collectives(
+        merged.ops, merged.details.comms, kernels, kernel_details.comms, comm_kernels
+    )
+    dispatches = [
+        Dispatch(
+            int(merged.op_of_event[source]), int((new_row if to_kernel else merged.op_of_event)[target]), to_kernel
+        )
+        for source, target, to_kernel in (timeline.dispatches if timeline else ())
+    ]
     return Rank(
         number=pair.rank,
         files=[file.file for file in files],
@@ -62,18 +73,21 @@ def assemble(pair: Pair) -> Rank:
         kernel_details=kernel_details,
         flow=dataflow.trace_flow(trace, _operator_calls(trace, merged)) if trace else DataFlow(),
         syncs=timeline.syncs if timeline else [],
+        dispatches=dispatches,
+        suspicions=timeline.suspicions if timeline else [],
         memory=timeline.memory if timeline else None,
         link=link,
         has_timeline=timeline is not None,
         thinned=thinned,
         et_nodes=len(trace.id) + len(trace.device_nodes) if trace else None,
         et_schema=trace.schema if trace else None,
-        world_size=next((file.world_size for file in files if file.world_size), None),
+        world_size=world_size,
         recorded_at=next((file.recorded_at for file in files if file.recorded_at), None),
         host_name=timeline.host_name if timeline else None,
         device_names=timeline.device_names if timeline else {},
         process_groups=next((file.process_groups for file in files if file.process_groups), []),
         partial=any(file.partial for file in files),
+        lost_events=timeline is not None and timeline.partial,
         warnings=warnings + merged.warnings,
     )
 
@@ -113,7 +127,8 @@ def _operator_calls(trace: ExecutionTrace, merged: Merged) -> Iterator[tuple[int
         yield row, node, None if above == NONE else below.get(row, [])
 
 
-def _in_stream_order(events: DeviceEvents, launch: Ints, dur_ns: Ints) -> tuple[Kernels, KernelDetails]:
+def _in_stream_order(events: DeviceEvents, launch: Ints, dur_ns: Ints) -> tuple[Kernels, KernelDetails, Ints]:
+    """Also returns each event's row among the kernels."""
     order = np.lexsort((events.correlation, events.start, events.stream, events.device, events.start == UNKNOWN))
     rows, new_row = order.tolist(), np.argsort(order)
     kernels = Kernels(
@@ -125,13 +140,14 @@ def _in_stream_order(events: DeviceEvents, launch: Ints, dur_ns: Ints) -> tuple[
         end=events.end[order],
         launch=launch[order],
     )
-    return kernels, KernelDetails(
+    details = KernelDetails(
         dur_ns=dur_ns[order],
         correlation=events.correlation[order],
         unfinished=events.unfinished[order],
         properties=[events.details[row] for row in rows],
         comms={int(new_row[row]): comm for row, comm in events.comms.items()},
     )
+    return kernels, details, new_row
 
 
 def _from_device_nodes(trace: ExecutionTrace, merged: Merged) -> tuple[DeviceEvents, Ints, Ints]:
@@ -155,6 +171,6 @@ def _from_device_nodes(trace: ExecutionTrace, merged: Merged) -> tuple[DeviceEve
 
 
 def _kind(node: DeviceNode) -> KernelKind:
-    if node.comm or names.is_collective_kernel(node.name):
+    if node.comm or communication.of_kernel(node.name):
         return KernelKind.COMM
     return {"Memcpy": KernelKind.COPY, "Memset": KernelKind.MEMSET}.get(node.name[:6], KernelKind.COMPUTE)

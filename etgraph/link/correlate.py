@@ -52,7 +52,7 @@ def correlate(trace: ExecutionTrace, timeline: Timeline) -> Link:
         plausible = name == BY_RECORD_ID or not same_process or not _differing(nodes.seq, events.seq, found)
         if plausible and _linked(found) > _linked(partner):
             method, partner = name, found
-    if _linked(partner) < _CONVINCING * len(partner):
+    if _linked(partner) < _CONVINCING * _linkable(nodes, events, partner):
         found = _by_alignment(nodes, events)
         if _linked(found) > _linked(partner):
             method, partner = BY_ALIGNMENT, found
@@ -62,7 +62,7 @@ def correlate(trace: ExecutionTrace, timeline: Timeline) -> Link:
         method=method,
         event=event,
         linked=_linked(partner),
-        linkable=len(partner),
+        linkable=_linkable(nodes, events, partner),
         shape_mismatches=_differing(nodes.shape, events.shape, partner),
         same_recording=same_process
         and (method == BY_RECORD_ID or not np.any(host.rf_id > 0))
@@ -121,6 +121,16 @@ def _as_kineto_writes(name: str) -> str:
 
 def _linked(partner: Ints) -> int:
     return int(np.count_nonzero(partner != NONE))
+
+
+def _linkable(nodes: _Calls, events: _Calls, partner: Ints) -> int:
+    """The ops of the threads that the timeline saw. The observer is process-wide, but the profiler is not."""
+    linked = partner != NONE
+    busiest = np.bincount(events.thread).argmax() if len(events.row) else NONE
+    # Unless the timeline's main work is among the linked, a thread without links may be what should have linked.
+    if not np.any(events.thread[partner[linked]] == busiest):
+        return len(partner)
+    return int(np.count_nonzero(np.isin(nodes.thread, nodes.thread[linked])))
 
 
 def _differing(ours: Ints, theirs: Ints, partner: Ints) -> int:

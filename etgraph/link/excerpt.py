@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Any, TypeVar
 
 import numpy as np
 
@@ -13,11 +12,9 @@ from etgraph.errors import UsageError
 from etgraph.link.nesting import node_tree
 from etgraph.link.pairing import Pair
 from etgraph.model import names
-from etgraph.model.columns import NONE, UNKNOWN, Bools, Ints, ints, where
+from etgraph.model.columns import NONE, UNKNOWN, Bools, Ints, ints, rows_of
 from etgraph.model.intervals import Union
-from etgraph.model.traces import ExecutionTrace, Timeline
-
-T = TypeVar("T")
+from etgraph.model.traces import Dispatch, ExecutionTrace, Timeline
 
 
 def excerpt(pair: Pair, steps: Collection[int], marker: re.Pattern[str] | None) -> Pair:
@@ -42,20 +39,6 @@ def _markers(column: list[str], marker: re.Pattern[str] | None) -> dict[int, int
     return {row: number for row, name in enumerate(column) if (number := numbers.get(name)) is not None}
 
 
-def _rows(table: T, keep: Bools, columns: Collection[str] | None = None) -> T:
-    """A table with only some rows. A dict in it is keyed by row."""
-    rows, new_row = where(keep).tolist(), np.cumsum(keep) - 1
-    changed: dict[str, Any] = {}
-    for name, column in vars(table).items():
-        if column is None or (columns is not None and name not in columns):
-            continue
-        if isinstance(column, dict):
-            changed[name] = {int(new_row[row]): value for row, value in column.items() if keep[row]}
-        else:
-            changed[name] = [column[row] for row in rows] if isinstance(column, list) else column[keep]
-    return replace(table, **changed)  # type: ignore[type-var]
-
-
 def _touching(spans: Union, start: Ints, end: Ints) -> Bools:
     timed = start != UNKNOWN
     covered = spans.overlap(np.where(timed, start, 0), np.where(timed, np.maximum(end, start + 1), 0))
@@ -72,11 +55,17 @@ def _timeline(timeline: Timeline, markers: Ints) -> Timeline:
     launched = np.isin(device.correlation, host.correlation[kept & (host.correlation != NONE)])
     until = int(np.concatenate([spans.end, device.end[launched]]).max(initial=0))
     meanwhile = _touching(Union(spans.start[:1], ints([until])[: len(spans.start)]), device.start, device.end)
+    new_rows = [np.where(mask, np.cumsum(mask) - 1, NONE).tolist() for mask in (kept, launched | meanwhile)]
+    dispatches = (
+        Dispatch(new_rows[0][source], new_rows[to_kernel][target], to_kernel)
+        for source, target, to_kernel in timeline.dispatches
+    )
     return replace(
         timeline,
-        host=_rows(host, kept),
-        device=_rows(device, launched | meanwhile),
-        memory=_rows(memory, _touching(spans, memory.time, memory.time)),
+        dispatches=[dispatch for dispatch in dispatches if NONE not in dispatch[:2]],
+        host=rows_of(host, kept),
+        device=rows_of(device, launched | meanwhile),
+        memory=rows_of(memory, _touching(spans, memory.time, memory.time)),
     )
 
 
@@ -89,4 +78,4 @@ def _execution_trace(trace: ExecutionTrace, markers: dict[int, int], steps: Coll
         while (row := int(parent[row])) != NONE:
             keep[row] = True
     per_node = [name for name, column in vars(trace).items() if isinstance(column, np.ndarray)]
-    return _rows(trace, keep, [*per_node, "signature", "inputs", "outputs", "comms"])
+    return rows_of(trace, keep, [*per_node, "signature", "inputs", "outputs", "comms"])

@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
-from etgraph.model import names
 from etgraph.model.columns import NONE, UNKNOWN, Ints, groups, ints, take, where
-from etgraph.model.kinds import KernelKind
-from etgraph.model.rank import Kernels, Ops
-from etgraph.model.traces import Comm, DeviceEvents, HostEvents
+from etgraph.model.kinds import OpKind
+from etgraph.model.traces import DeviceEvents, HostEvents
 
 
 def find_launches(host: HostEvents, device: DeviceEvents) -> tuple[Ints, int]:
@@ -49,7 +45,7 @@ def adopt_runtime_threads(host: HostEvents) -> Ints:
     Such a thread of calls is folded into the one whose ops enclose those calls and share their external ids.
     """
     thread = host.thread.copy()
-    is_call = host.correlation != NONE
+    is_call = (host.correlation != NONE) & (host.kind == OpKind.RUNTIME)
     bare = np.setdiff1d(thread[is_call], thread[~is_call])
     if not len(bare):
         return thread
@@ -65,26 +61,3 @@ def adopt_runtime_threads(host: HostEvents) -> Ints:
         if len(owners) == 1 and 2 * np.count_nonzero(inside) > len(calls):
             thread[calls] = owners[0]
     return thread
-
-
-def describe_collectives(
-    ops: Ops, op_comms: dict[int, Comm], kernels: Kernels, own: dict[int, Comm]
-) -> dict[int, Comm]:
-    """Each collective kernel's description, completed from the ops around its launch and from its name."""
-    described = np.zeros(len(ops), dtype=bool)
-    described[list(op_comms)] = True
-    around = ops.nearest(described)
-    comms = {}
-    rows = where(kernels.kind == KernelKind.COMM)
-    for row, op in zip(rows.tolist(), take(around, kernels.launch[rows]).tolist(), strict=True):
-        comm = own.get(row, Comm())
-        while op != NONE:
-            comm = merged(comm, op_comms[op])
-            op = NONE if ops.parent[op] == NONE else int(around[ops.parent[op]])
-        comms[row] = replace(comm, name=comm.name or names.collective_name(kernels.name[row]))
-    return comms
-
-
-def merged(first: Comm, second: Comm) -> Comm:
-    """`first`, with what it lacks taken from `second`."""
-    return replace(second, **{field: value for field, value in vars(first).items() if value is not None})

@@ -9,7 +9,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from etgraph.link import backward, dataflow, nesting
-from etgraph.link.launches import adopt_runtime_threads, merged
+from etgraph.link.collectives import merged
+from etgraph.link.launches import adopt_runtime_threads
+from etgraph.link.overhead import adopt_overhead
+from etgraph.link.subclasses import subclass_calls
 from etgraph.model import names
 from etgraph.model.columns import NONE, UNKNOWN, Bools, Ints, filled, groups, ints, take, where
 from etgraph.model.kinds import OpKind
@@ -61,7 +64,9 @@ def merge(trace: ExecutionTrace | None, timeline: Timeline | None, event_of_node
     for op in where(node_operator & (scope != dataflow.FUNCTION_SCOPE)).tolist():
         node_operator[op] = (entry := signature[op]) is not None and dataflow.is_operator(entry, int(scope[op]))
     by_name = (node == NONE) & (kind == OpKind.OP) & ops.named(names.is_operator)
-    ops.operator = ops.outermost(node_operator | by_name)
+    around_subclass, wrapper = subclass_calls(ops, node_operator | by_name)
+    node_operator &= ~around_subclass
+    ops.operator = ops.outermost((node_operator | by_name) & ~around_subclass)
     is_backward = (scope == backward.BACKWARD_SCOPE) | ((kind == OpKind.OP) & ops.named(names.is_backward))
     forward = rows.forward()
     inputs, args = _arguments(trace, signature, node, _pick(host.inputs, event), _pick(host.args, event))
@@ -79,6 +84,7 @@ def merge(trace: ExecutionTrace | None, timeline: Timeline | None, event_of_node
         comms=rows.comms(),
         forward=forward,
         backward=ops.nearest(is_backward | (forward != NONE)) != NONE,
+        wrapper=wrapper,
     )
     return Merged(ops, details, rows.threads, rows.op_of_event, rows.op_of_node, node_operator, rows.warnings)
 
@@ -91,6 +97,7 @@ class _Rows:
         self.warnings: list[str] = []
         self.threads = list(timeline.threads) if timeline else []
         self.host = replace(timeline.host, thread=adopt_runtime_threads(timeline.host)) if timeline else _no_events()
+        self.host = replace(self.host, thread=adopt_overhead(self.host))
         tree = nesting.node_tree(trace) if trace else None
         linked = where(event_of_node != NONE)
         node_of_event, called_by = filled(len(self.host.name), NONE), filled(len(self.host.name), NONE)

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+T = TypeVar("T")
 
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
@@ -55,3 +58,29 @@ def encode(values: Iterable[Any], codes: dict[Any, int] | None = None) -> Ints:
     """A small integer per distinct value. Passing `codes` shares the numbering between columns."""
     codes = {} if codes is None else codes
     return ints([codes.setdefault(value, len(codes)) for value in values])
+
+
+def rows_of(table: T, keep: Bools, columns: Collection[str] | None = None) -> T:
+    """A dataclass of columns with only some rows. A dict in it is keyed by row."""
+    rows, new_row = where(keep).tolist(), np.cumsum(keep) - 1
+    changed: dict[str, Any] = {}
+    for name, column in vars(table).items():
+        if column is None or (columns is not None and name not in columns):
+            continue
+        if isinstance(column, dict):
+            changed[name] = {int(new_row[row]): value for row, value in column.items() if keep[row]}
+        else:
+            changed[name] = [column[row] for row in rows] if isinstance(column, list) else column[keep]
+    return replace(table, **changed)  # type: ignore[type-var]
+
+
+def stacked(first: T, second: T) -> T:
+    """The rows of two such tables, one after the other."""
+    size = len(next(iter(vars(first).values())))
+    joined: dict[str, Any] = {}
+    for (name, ours), theirs in zip(vars(first).items(), vars(second).values(), strict=True):
+        if isinstance(ours, dict):
+            joined[name] = ours | {size + row: value for row, value in theirs.items()}
+        else:
+            joined[name] = ours + theirs if isinstance(ours, list) else np.concatenate([ours, theirs])
+    return replace(first, **joined)  # type: ignore[type-var]

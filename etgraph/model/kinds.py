@@ -50,3 +50,5 @@ class WaitKind(_Named):
     QUEUE_FULL = 3
     HANDOVER = 4
     WORKER = 5
+    POLL = 6
+    DISPATCH = 7

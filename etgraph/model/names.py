@@ -9,6 +9,10 @@ COMM_RECORD = "record_param_comms"
 GROUP_INIT = "## process_group:init ##"
 MODULE_PREFIX = "nn.Module: "
 BETWEEN_OPS = "[between ops]"
+NOT_RECORDED = "[not recorded]"
+SUBCLASS_DISPATCH = "PythonSubclass"
+PROFILER_OVERHEAD, DRIVER_OVERHEAD = " [profiler overhead]", " [driver overhead]"
+QUEUE_FULL = f"Command Buffer Full{DRIVER_OVERHEAD}"
 BACKWARD_WRAPPER = "autograd::engine::evaluate_function: "
 
 _LOADER = re.compile(r"^enumerate\(Data(Loader|Pipe)\)|DataLoader\w*\.__next__$|dataloader\.py\(\d+\): __next__$")
@@ -18,7 +22,20 @@ _BOOKKEEPING = ("autograd::", "torch::", "torch.", "profiler::")
 _QUALIFIED = re.compile(r"^\w+::[\w.:]+(\(\d+\))?$")
 _SOURCE_FRAME = re.compile(r"^(.+\.py)\((\d+)\): ")
 _LIBRARY_FILE = re.compile(r"(^|/)(torch/|contextlib\.py|threading\.py|runpy\.py|functools\.py|etgraph/)")
-_COLLECTIVE_KERNEL = re.compile(r"^(void )?(nccl|rccl|msccl|xccl|oneccl)", re.IGNORECASE)
+_COMPILATION = re.compile(
+    r"^(dynamo|entire_(frame|backward)_compile)$|\((dynamo|inductor)_timed\)$|^_compile\..*compile_inner"
+)
+_DEVICE_SYNC = re.compile(r"(Device|Ctx|Thread)Synchronize|SynchronizeDevice|^synchronize$")
+_STREAM_SYNC = re.compile(r"StreamSynchronize|[sS]ynchronizeStream|Queue(Finish|Synchronize)|ListHostSynchronize")
+_EVENT_SYNC = re.compile(r"Event(Host)?Synchronize|[sS]ynchronizeEvent|^(ur|pi)Events?Wait$")
+_LAUNCH = re.compile(r"Launch\w*Kernel|KernelLaunch|GraphLaunch")
+# What CUPTI reports of the driver's work. All its other overhead is the price of recording.
+_DRIVER_WORK = re.compile(r"Loading|Compiler|Command Buffer Full")
+# Ops that exist only for a device's tensors.
+_DEVICE_OP = re.compile(
+    r"^aten::_?(cudnn_(?!is_)|miopen_|\w*mps(_|$)|(scaled_dot_product_)?(flash|efficient|cudnn)_attention(?!\w*_cpu))"
+    r"|^(nccl|xccl):[^:]"
+)
 _COLLECTIVES = {
     "allreduce": "all_reduce",
     "allgather": "all_gather",
@@ -29,6 +46,7 @@ _COLLECTIVES = {
     "sendrecv": "send_recv",
     "send": "send",
     "recv": "recv",
+    "receive": "recv",
     "gather": "gather",
     "scatter": "scatter",
     "reduce": "reduce",
@@ -70,8 +88,42 @@ def is_comm(name: str) -> bool:
     return name == COMM_RECORD or is_gloo(name)
 
 
-def is_collective_kernel(name: str) -> bool:
-    return _COLLECTIVE_KERNEL.match(name) is not None
+def is_compilation(name: str) -> bool:
+    return _COMPILATION.search(name) is not None
+
+
+def is_device_sync(name: str) -> bool:
+    return _DEVICE_SYNC.search(name) is not None
+
+
+def is_stream_sync(name: str) -> bool:
+    return _STREAM_SYNC.search(name) is not None
+
+
+def is_event_sync(name: str) -> bool:
+    return _EVENT_SYNC.search(name) is not None
+
+
+def is_sync(name: str) -> bool:
+    return is_device_sync(name) or is_stream_sync(name) or is_event_sync(name)
+
+
+def is_launch(name: str) -> bool:
+    """A call that always has a kernel. Only its name can tell that one is missing."""
+    return _LAUNCH.search(name) is not None
+
+
+def is_device_op(name: str) -> bool:
+    return _DEVICE_OP.search(name) is not None
+
+
+def as_overhead(name: str) -> str:
+    """The name of one of Kineto's `overhead` events, with whose work it is."""
+    return name + (DRIVER_OVERHEAD if _DRIVER_WORK.search(name) else PROFILER_OVERHEAD)
+
+
+def is_overhead(name: str) -> bool:
+    return name.endswith((PROFILER_OVERHEAD, DRIVER_OVERHEAD))
 
 
 def collective_name(text: str) -> str | None:

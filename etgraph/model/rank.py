@@ -12,7 +12,17 @@ import numpy as np
 
 from etgraph.model.columns import NONE, UNKNOWN, Bools, Ints, groups, ints
 from etgraph.model.kinds import WaitKind
-from etgraph.model.traces import Arguments, Comm, MemoryEvents, ProcessGroup, Signature, SyncRecord, Thread
+from etgraph.model.traces import (
+    Arguments,
+    Comm,
+    Dispatch,
+    MemoryEvents,
+    ProcessGroup,
+    Signature,
+    Suspicion,
+    SyncRecord,
+    Thread,
+)
 
 
 @dataclass(kw_only=True)
@@ -173,6 +183,8 @@ class OpDetails:
     comms: dict[int, Comm]
     forward: Ints
     backward: Bools
+    wrapper: Bools
+    """A call on a tensor subclass, such as DTensor, whose work a call of the same name on the local tensors does."""
 
 
 @dataclass(kw_only=True)
@@ -195,6 +207,8 @@ class Rank:
     kernel_details: KernelDetails
     flow: DataFlow
     syncs: list[SyncRecord]
+    dispatches: list[Dispatch]
+    suspicions: list[Suspicion]
     memory: MemoryEvents | None
     link: Link | None
     has_timeline: bool
@@ -208,4 +222,6 @@ class Rank:
     device_names: dict[int, str]
     process_groups: list[ProcessGroup]
     partial: bool
+    lost_events: bool
+    """Records of the timeline were cut off or beyond repair."""
     warnings: list[str]

@@ -55,6 +55,9 @@ class Comm:
     seq: int | None = None
     bytes: int | None = None
     peer: int | None = None
+    """For a send or receive: the other rank's number in the job."""
+    algorithm: str | None = None
+    """The kernel's function, where it is not a process group's. Only equal ones can be parts of one collective."""
 
 
 class ProcessGroup(NamedTuple):
@@ -161,6 +164,24 @@ class SyncRecord(NamedTuple):
     recorded_by: int
 
 
+class Dispatch(NamedTuple):
+    """One thread passes work on: the `target`, a kernel or a host event, cannot begin before the `source` has."""
+
+    source: int
+    target: int
+    to_kernel: bool
+
+
+class Suspicion(NamedTuple):
+    """Stretches of a recording that cannot be taken at face value. `text` follows "N% of the step" in a doubt."""
+
+    text: str
+    start: Ints
+    end: Ints
+    unrecorded: bool = False
+    """The host may have been waiting for something that the trace does not show."""
+
+
 @dataclass(kw_only=True)
 class MemoryEvents:
     time: Ints
@@ -190,3 +211,5 @@ class Timeline(TraceFile):
     syncs: list[SyncRecord]
     memory: MemoryEvents
     events: int
+    dispatches: list[Dispatch] = field(default_factory=list)
+    suspicions: list[Suspicion] = field(default_factory=list)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import re
-
 import numpy as np
 
 from etgraph.link.launches import find_launches
+from etgraph.model import names
 from etgraph.model.columns import NONE, UNKNOWN, Bools, Ints, encode, groups, take, where
 from etgraph.model.kinds import OpKind
 from etgraph.model.traces import Timeline
@@ -14,8 +13,6 @@ from etgraph.validation.problems import ERROR, WARNING, grouped, quoted
 
 # Host and device clocks disagree by microseconds. A millisecond is more than skew explains.
 _SKEW_NS = 10**6
-# Only the name can tell that a call should have had a kernel.
-_LAUNCH_CALL = re.compile(r"Launch\w*Kernel|GraphLaunch")
 
 
 def check_events(timeline: Timeline) -> list[str]:
@@ -76,7 +73,7 @@ def _amid_recorded(timeline: Timeline, launch: Ints) -> Bools:
 def _check_launches(timeline: Timeline) -> list[str]:
     host = timeline.host
     idle = where((host.kind == OpKind.RUNTIME) & ~np.isin(host.correlation, timeline.device.correlation))
-    launching = {name for name in set(host.name) if _LAUNCH_CALL.search(name)}
+    launching = {name for name in set(host.name) if names.is_launch(name)}
     rows = [row for row in idle.tolist() if host.name[row] in launching]
 
     def describe(row: int) -> str:

@@ -79,7 +79,7 @@ NAMED = Comm("all_reduce", "3", 2, (4, 6), 17, 24)
         (collective(17, 9400, 1, "allreduce", [], [], 2), Comm("all_reduce", None, 2, None, 17, 24), 1),
         (collective(17, GROUP, 1, "allreduce", [], [], 4, 2, 2), NAMED, 6),
         (collective([17, False], GROUP, 1, "allreduce", [], [], 4, 2, 2, True), NAMED, 6),
-        (collective(17, GROUP, 1, "send", [], [], 4, 2, 2), Comm("send", "3", 2, (4, 6), 17, 24, peer=1), None),
+        (collective(17, GROUP, 1, "send", [], [], 4, 2, 2), Comm("send", "3", 2, (4, 6), 17, 24, peer=6), None),
         (collective(17, ("", ""), 1, "wait", [], [], -1, -1, 1, tensors=False), Comm("wait", seq=17), None),
         (node(2, "gloo:all_reduce", 1, [TENSOR], ["Tensor(float)"], [[2, 3]]), Comm("all_reduce", bytes=24), None),
     ],

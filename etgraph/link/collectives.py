@@ -1,0 +1,87 @@
+"""Finds the kernels that communicate, and completes what each rank knows of its collectives."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from etgraph.model import communication, names
+from etgraph.model.columns import NONE, Ints, groups, take, where
+from etgraph.model.communication import Pattern
+from etgraph.model.dtypes import item_size
+from etgraph.model.kinds import KernelKind, OpKind
+from etgraph.model.rank import Kernels, OpDetails, Ops
+from etgraph.model.traces import Comm
+
+
+def find_collectives(
+    ops: Ops, op_comms: dict[int, Comm], kernels: Kernels, own: dict[int, Comm], patterns: Sequence[Pattern]
+) -> tuple[Ints, dict[int, Comm]]:
+    """Each kernel's kind; and each collective's description, completed from the ops around its launch and its name."""
+    kind = kernels.kind.copy()
+    matched = {name: found for name in set(kernels.name) if (found := communication.first_match(patterns, name))}
+    told = {row: matched[name].collective for row, name in enumerate(kernels.name) if name in matched}
+    kind[list(told)] = KernelKind.COMM
+    caller = take(ops.nearest(ops.kind == OpKind.OP), kernels.launch)
+    kind[_shown_by_op(ops, kernels, kind, caller)] = KernelKind.COMM
+    described = np.zeros(len(ops), dtype=bool)
+    described[list(op_comms)] = True
+    around = ops.nearest(described)
+    comms = {}
+    rows = where(kind == KernelKind.COMM)
+    for row, op in zip(rows.tolist(), take(around, kernels.launch[rows]).tolist(), strict=True):
+        comm, name = own.get(row, Comm()), kernels.name[row]
+        while op != NONE:
+            comm = merged(comm, op_comms[op])
+            op = NONE if ops.parent[op] == NONE else int(around[ops.parent[op]])
+        known = [
+            communication.of_kernel(name),
+            communication.of_op(ops.name[caller[row]]) if caller[row] != NONE else None,
+        ]
+        guesses = (told.get(row), comm.name, *(entry.collective for entry in known if entry))
+        of_group = comm.group is not None or communication.is_process_group_kernel(name)
+        algorithm = None if of_group else communication.algorithm(name)
+        comms[row] = replace(comm, name=next(filter(None, guesses), None), algorithm=algorithm)
+    return kind, comms
+
+
+def _shown_by_op(ops: Ops, kernels: Kernels, kind: Ints, caller: Ints) -> list[int]:
+    """A collective's op that launched no kernel known to communicate did so in its longest one that is not local."""
+    if not len(kernels):
+        return []
+    holding = ops.inclusive(np.bincount(kernels.launch[kind == KernelKind.COMM] + 1, minlength=len(ops) + 1)[1:])
+    silent = np.append(ops.named(communication.of_op) & (holding == 0), False)
+    rows = where(silent[caller] & (kind == KernelKind.COMPUTE))
+    rows = rows[np.array([not communication.is_local(kernels.name[row]) for row in rows.tolist()], dtype=bool)]
+    length = kernels.end[rows] - kernels.start[rows]
+    return [int(rows[own[length[own].argmax()]]) for own in groups(caller[rows]).values()]
+
+
+def with_gathered_sizes(ops: Ops, details: OpDetails, world_size: int | None) -> dict[int, Comm]:
+    """The ops' descriptions, where an all-gather's size is its output. A back end's annotation shows only its input."""
+    comms = dict(details.comms)
+    gathers = [row for row, comm in comms.items() if comm.name == "all_gather" and comm.bytes]
+    if not gathers:
+        return comms
+    calls = where(ops.named(lambda name: name.startswith("c10d::") and names.collective_name(name) == "all_gather"))
+    output_of: dict[int, int] = {}
+    for row in sorted([*calls.tolist(), *gathers], key=lambda row: (ops.start[row], details.et_id[row], row)):
+        inputs = details.inputs[row]
+        sizes = [0, 0]
+        for slot in inputs.slots if inputs else ():
+            sizes[min(slot.path[0], 1)] += math.prod(slot.shape) * (item_size(slot.dtype) or 0)
+        if row not in comms:
+            # The call takes the output and then the input.
+            output_of[sizes[1]] = sizes[0]
+        elif (size := comms[row].bytes) == sizes[0]:
+            ranks = comms[row].group_size or world_size or 1
+            comms[row] = replace(comms[row], bytes=min(output_of.get(sizes[0]) or size * ranks, 2**63 - 1))
+    return comms
+
+
+def merged(first: Comm, second: Comm) -> Comm:
+    """`first`, with what it lacks taken from `second`."""
+    return replace(second, **{field: value for field, value in vars(first).items() if value is not None})
