@@ -68,9 +68,11 @@ class Store:
         step_marker: str | None = None,
         steps: Iterable[int] | None = None,
         limits: Limits | None = None,
+        comm_kernels: Texts = None,
     ) -> Result:
         """Store files, folders or archives as one run, whole or not at all; or only `steps`. Returns its `summary`."""
         from etgraph.formats.sources import find_files
+        from etgraph.model.communication import parse_patterns
         from etgraph.store import lifecycle, migrations, writer
         from etgraph.tasks import ingest
 
@@ -97,6 +99,7 @@ class Store:
             salvage=salvage,
             step_marker=pattern,
             steps=set(steps or ()),
+            comm_kernels=parse_patterns(_texts(comm_kernels)),
             reporter=self._reporter,
             phases=phases,
         )

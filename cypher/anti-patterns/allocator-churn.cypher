@@ -10,8 +10,9 @@ MATCH (r)-[:HAS_RANK]->(k:Rank)-[:HAS_STEP]->(s:Step)
 WITH r, k.rank AS rank, min(s.step) AS first
 WITH r, collect([rank, first]) AS warm_up
 MATCH (call:Runtime {run_id: r.id}) USING INDEX SEEK call:Runtime(run_id)
-WHERE call.name =~ '(cuda|hip)(Host)?(Malloc|Alloc|Free)(Host)?' AND call.step = coalesce($step, call.step)
-  AND NOT [call.rank, call.step] IN warm_up
+WHERE (call.name =~ '(cuda|hip)(Host)?(Malloc|Alloc|Free)(Host)?'
+       OR call.name =~ '(cu|hip)Mem(Create|Release|Map|Unmap|SetAccess)')
+  AND call.step = coalesce($step, call.step) AND NOT [call.rank, call.step] IN warm_up
 WITH r, call.rank AS rank, collect(call) AS calls WHERE size(calls) >= $min_calls
 UNWIND calls AS call
 WITH r, rank, call, head([(call)<-[:CALLS*]-(o:Operator) | o]) AS o
@@ -26,4 +27,6 @@ CALL (r, rank) {
 }
 UNWIND CASE WHEN lost > $min_share * total THEN places END AS p
 RETURN r.name AS run, rank, p.name AS name, p.scope AS scope, p.count AS count, p.cost AS cost_ns,
-       p.critical AS critical_ns, p.source AS source, p.detail AS detail, p.ids AS ids
+       p.critical AS critical_ns, p.source AS source, p.detail AS detail, p.ids AS ids,
+       CASE WHEN p.name CONTAINS 'Mem' THEN 'Expandable segments are mapped and unmapped again. Remove '
+         + 'torch.cuda.empty_cache(), warm up with the largest shapes, or leave more memory free.' END AS advice

@@ -1,8 +1,10 @@
 // Communication that no compute hides.
 // Waiting for a late rank is left to straggler. Where a step's other collectives are mostly hidden, its last one is
-//   left alone: no work remains to cover the last bucket of gradients. Sends and receives are a pipeline's design.
+//   left alone if it is small: no work remains to cover the last bucket of gradients. Sends and receives are a
+//   pipeline's design.
 // needs: timeline, collectives
 // param min_share = 0.1: The least share of the steps that it takes. PyTorch's TensorBoard plugin uses the same
+// param last_share = 0.2: The share of the usual step up to which that last collective is small
 // column cost_ns: The transfer time in which the rank computed nothing
 // advice: Start the collective earlier and wait for it later (async_op=True, prefetching, smaller buckets), or send
 //   less: compress gradients, or keep the group inside one host.
@@ -14,7 +16,13 @@ WITH r, c, p, n ORDER BY n.start_ns
 WITH r, n.rank AS rank, n.step AS step,
      collect({n: n, name: coalesce(c.name, n.name), transfer: p.transfer_ns, hidden: p.hidden_ns,
               ranks: c.ranks}) AS parts
-WITH r, rank, parts, reduce(ns = 0, m IN parts[..-1] | ns + 2 * m.hidden - m.n.dur_ns) > 0 AS overlapping
+WITH r, rank, collect(parts) AS steps
+CALL (r, rank) {
+  MATCH (r)-[:HAS_RANK]->(:Rank {rank: rank})-[:HAS_STEP]->(s:Step) RETURN percentileDisc(s.dur_ns, 0.5) AS usual
+}
+UNWIND steps AS parts
+WITH r, rank, parts, reduce(ns = 0, m IN parts[..-1] | ns + 2 * m.hidden - m.n.dur_ns) > 0
+                     AND parts[-1].transfer <= $last_share * usual AS overlapping
 UNWIND CASE WHEN overlapping THEN parts[..-1] ELSE parts END AS m
 WITH r, rank, m, m.n AS n, CASE WHEN m.n.dur_ns - m.hidden < m.transfer THEN m.n.dur_ns - m.hidden
                                 ELSE m.transfer END AS cost

@@ -22,7 +22,7 @@ WITH r, rank, gaps, c, n, coalesce(n.inner_scope, n.scope) AS scope,
      n:Thread OR EXISTS { (n)<-[:MARKED_BY]-() } AS bare,
      c.start_ns = opening OR c.start_ns + c.dur_ns = closing AS at_edge
 WHERE NOT (bare AND at_edge) AND NOT EXISTS {
-  (n)<-[:CALLS*0..]-(outer) WHERE outer.name =~ 'dynamo|entire_frame_compile|.*dynamo_timed.|.*profiler/profiler.py.*'
+  (n)<-[:CALLS*0..]-(outer) WHERE outer.name =~ 'dynamo|entire_.*_compile|.*dynamo_timed.|.*profiler/profiler.py.*'
 }
 // Kernels that were queued before the pause hide part of it.
 WITH r, rank, n, scope, bare, c.dur_ns AS pause, c.start_ns AS t0, c.start_ns + c.dur_ns AS t1, gaps

@@ -21,4 +21,8 @@ CALL (r, rank) {
 WITH *, CASE WHEN count > 1 THEN first_ns ELSE 0 END AS start_up
 WHERE critical_ns - start_up > $min_share * (total - start_up)
 RETURN r.name AS run, rank, name, scope, count, cost_ns, critical_ns, source,
-       CASE WHEN name CONTAINS 'SingleProcess' THEN 'the loader has no workers' END AS detail, ids
+       CASE WHEN name CONTAINS 'SingleProcess' THEN 'the loader has no workers'
+            WHEN name CONTAINS 'MultiProcessing' THEN 'its workers do not keep up' END AS detail, ids,
+       CASE WHEN name CONTAINS 'MultiProcessing' THEN 'The workers deliver batches more slowly than the steps use '
+         + 'them. Make a batch cheaper (decode less, cache, read from faster storage), or raise num_workers if cores '
+         + 'are free. A faster model gains nothing until then.' END AS advice

@@ -11,7 +11,8 @@ MATCH (g:Gap {run_id: r.id}) USING INDEX SEEK g:Gap(run_id)
 WHERE g.step = coalesce($step, g.step) AND g.dur_ns < $max_gap_ns AND g.cause IN ['host', 'untraced', 'launch']
 MATCH (before)<-[:FOLLOWS]-(g)-[:CAUSED_BY]->(n)
 WHERE NOT coalesce(n.inner_scope, n.scope, '') =~ '(?s)(.*/)?Optimizer[.][^/]*'
-  AND NOT EXISTS { (before)<-[w:WAITS_FOR]-(:Runtime) WHERE w.kind IN ['sync', 'copy'] AND w.wait_ns > 0 }
+  AND NOT n.name ENDS WITH '[profiler overhead]'
+  AND NOT EXISTS { (before)<-[w:WAITS_FOR]-(:Op) WHERE w.kind IN ['sync', 'copy', 'poll'] AND w.wait_ns > 0 }
 WITH r, g.rank AS rank, g.device AS device, count(*) AS count, sum(g.dur_ns) AS cost_ns,
      sum(g.critical_ns) AS critical_ns, collect(before.id) AS ids, percentileDisc(before.dur_ns, 0.5) AS kernel_ns,
      percentileDisc(g.dur_ns, 0.5) AS gap_ns

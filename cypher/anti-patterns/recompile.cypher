@@ -1,23 +1,32 @@
-// torch.compile compiles again after the first step.
+// torch.compile compiles again after warm-up, in the forward or the backward pass.
+// The first recorded step is warm-up only if its number is below 2 and what it compiles is compiled for the first time.
 // column cost_ns: Time spent compiling
 // advice: Run with TORCH_LOGS=recompiles to see which guard fails. Mark varying sizes as dynamic or pad them to a few
 //   buckets, and pass changing numbers as tensors.
 MATCH (r:Run) WHERE r.name IN $runs
 MATCH (r)-[:HAS_RANK]->(k:Rank)-[:HAS_STEP]->(s:Step)
 WITH r, k.rank AS rank, min(s.step) AS first
-WITH r, collect([rank, first]) AS warm_up
+WITH r, collect(CASE WHEN first < 2 THEN [rank, first] END) AS warm_up
 // The name, and whether it is an annotation or an op, vary with PyTorch's version. Totals spare most runs the scan.
 MATCH (t:Total {run_id: r.id}) USING INDEX SEEK t:Total(run_id)
-WHERE t.name =~ 'entire_frame_compile|_compile[.].*compile_inner.*'
+WHERE t.name =~ 'entire_(frame|backward)_compile|_compile[.].*compile_inner.*|backward[.]_backward_impl .*'
 WITH r, warm_up, collect(DISTINCT t.name) AS names
+// Code that resumes after a graph break runs as a compiled region inside the one that broke.
+CALL (r) {
+  MATCH (outer:Op {run_id: r.id})-[:CALLS]->(inner) USING INDEX SEEK outer:Op(run_id)
+  WHERE outer.name STARTS WITH 'Torch-Compiled Region: ' AND inner.name STARTS WITH 'Torch-Compiled Region: '
+  RETURN count(DISTINCT split(inner.name, '/')[0]) AS breaks
+}
 MATCH (o:Op {run_id: r.id}) USING INDEX SEEK o:Op(run_id)
-WHERE o.name IN names AND o.step = coalesce($step, o.step) AND NOT [o.rank, o.step] IN warm_up
+WHERE o.name IN names AND o.step = coalesce($step, o.step)
   AND NOT EXISTS { (o)<-[:CALLS*]-(outer) WHERE outer.name IN names }
+  AND (NOT [o.rank, o.step] IN warm_up OR EXISTS { (o)-[:CALLS]->(id) WHERE id.name =~ '.*compile_id=[0-9]+/[1-9].*' })
 CALL (o) {
   MATCH (o)-[:CALLS*0..]->(inside)
   RETURN CASE WHEN count(inside.critical_ns) > 0 THEN sum(inside.critical_ns) END AS critical
 }
-RETURN r.name AS run, o.rank AS rank, o.name AS name, o.scope AS scope, count(*) AS count,
-       CASE WHEN count(o.dur_ns) > 0 THEN sum(o.dur_ns) END AS cost_ns,
-       CASE WHEN count(critical) > 0 THEN sum(critical) END AS critical_ns, min(o.source) AS source,
-       'first in step ' + toString(min(o.step)) AS detail, collect(o.id) AS ids
+WITH r, breaks, o.rank AS rank, o.name AS name, o.scope AS scope, count(*) AS count, min(o.step) AS first,
+     CASE WHEN count(o.dur_ns) > 0 THEN sum(o.dur_ns) END AS cost_ns, min(o.source) AS source, collect(o.id) AS ids,
+     CASE WHEN count(critical) > 0 THEN sum(critical) END AS critical_ns
+RETURN r.name AS run, rank, name, scope, count, cost_ns, critical_ns, source, 'first in step ' + toString(first)
+       + CASE WHEN breaks > 0 THEN '; ' + toString(breaks) + ' graph break(s)' ELSE '' END AS detail, ids

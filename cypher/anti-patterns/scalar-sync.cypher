@@ -1,5 +1,6 @@
 // The host reads a number from the device in mid-step, and the queue runs dry.
 // A read after the step's last kernel, as for logging, is left alone. So is the one that GradScaler needs.
+//   A read of a result's size is left to shape-sync.
 // needs: kernels
 // param min_share = 0.01: The least share of the steps that the reads cost together; steps vary by about as much
 // param lone_share = 0.05: The same where there is at most one read per step, which most training loops accept
@@ -7,9 +8,10 @@
 // advice: Keep the value on the device: accumulate there, choose with torch.where, and call .item() only every few
 //   steps.
 MATCH (r:Run) WHERE r.name IN $runs
-MATCH (call:Runtime {run_id: r.id})-[:WAITS_FOR]->(k:Kernel) USING INDEX SEEK call:Runtime(run_id)
+MATCH (r)-[:HAS_RANK]->()-[:HAS_STREAM]->()-[:HAS_KERNEL]->(k)<-[:WAITS_FOR]-(call:Op)
 WHERE call.step = coalesce($step, call.step)
-MATCH (call)<-[:CALLS*1..2]-(read {name: 'aten::_local_scalar_dense'})
+MATCH (call)<-[:CALLS*0..2]-(read {name: 'aten::_local_scalar_dense'})
+WHERE NOT EXISTS { (read)<-[:CALLS*1..3]-(sized) WHERE sized.name =~ 'aten::_?(nonzero|masked_select|unique.*|repeat_interleave|bincount)' }
 WITH r, read, collect(DISTINCT k) AS drained
 WHERE any(k IN drained WHERE EXISTS { (k)-[:NEXT]->(later) WHERE later.step = k.step })
 MATCH (read)<-[:CALLS*0..]-(o:Operator)

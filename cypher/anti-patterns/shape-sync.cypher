@@ -5,9 +5,12 @@
 // advice: Keep shapes fixed: use torch.where or masked_fill in place of a boolean index, pad to a known size, or pass
 //   output_size.
 MATCH (r:Run) WHERE r.name IN $runs
-MATCH (call:Runtime {run_id: r.id})-[w:WAITS_FOR]->(k:Kernel) USING INDEX SEEK call:Runtime(run_id)
-WHERE call.step = coalesce($step, call.step) AND w.kind IN ['sync', 'copy']
-MATCH (call)<-[:CALLS]-(sized) WHERE sized.name =~ 'aten::_?(nonzero|masked_select|unique.*)'
+MATCH (r)-[:HAS_RANK]->()-[:HAS_STREAM]->()-[:HAS_KERNEL]->(k)<-[w:WAITS_FOR]-(call:Op)
+WHERE call.step = coalesce($step, call.step) AND w.kind IN ['sync', 'copy', 'poll']
+// Some of these ops read the size through `item`.
+MATCH chain = (call)<-[:CALLS*0..4]-(sized)
+WHERE sized.name =~ 'aten::_?(nonzero|masked_select|unique.*|repeat_interleave|bincount)'
+  AND all(inner IN nodes(chain)[..-1] WHERE inner:Runtime OR inner.name IN ['aten::item', 'aten::_local_scalar_dense'])
 MATCH (sized)<-[:CALLS*0..]-(o:Operator)
 WITH r, o, sized, collect(DISTINCT call) AS calls, collect(DISTINCT k) AS drained
 CALL (drained) {

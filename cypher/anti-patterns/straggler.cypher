@@ -11,7 +11,7 @@
 MATCH (r:Run) WHERE r.name IN $runs
 MATCH (c:Collective {run_id: r.id}) USING INDEX SEEK c:Collective(run_id)
 WHERE c.step = coalesce($step, c.step) AND c.late_ns > 0
-  AND c.name IN ['all_reduce', 'all_gather', 'reduce_scatter', 'all_to_all', 'barrier']
+  AND c.name IN ['all_reduce', 'all_gather', 'reduce_scatter', 'all_to_all', 'barrier', 'device_barrier']
 CALL (c) {
   MATCH (c)<-[p:PART_OF]-(n) WHERE n.rank <> c.last_rank
   RETURN avg(CASE WHEN n.critical_ns > p.transfer_ns THEN n.critical_ns - p.transfer_ns ELSE 0 END) AS exposed
@@ -33,4 +33,6 @@ WITH r, rank, total, on_path, c.late_scope AS scope, count(*) AS count, collect(
      sum(c.caused_wait_ns / (c.ranks - 1)) AS cost_ns, min(c.name) AS collective
 WHERE cost_ns * on_path > $min_share * total
 RETURN r.name AS run, rank, name, scope, count, cost_ns, toInteger(round(cost_ns * on_path)) AS critical_ns,
-       null AS source, 'rank ' + toString(rank) + ' is last into ' + collective AS detail, ids
+       null AS source, 'rank ' + toString(rank) + ' is last into ' + collective AS detail, ids,
+       CASE WHEN name = '[not recorded]' THEN 'The rank was not recording yet, so it may only have started its '
+         + 'profiler late. Record more steps, and judge by the later ones.' END AS advice

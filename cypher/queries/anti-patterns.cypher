@@ -28,7 +28,8 @@ CALL (r, rank) {
 UNWIND found AS pair
 WITH r, rank, total, pair[0] AS c, pair[1] AS f
 RETURN r.name AS run, rank, c.rule AS rule, f.name AS name, coalesce(f.scope, '') AS scope, f.count AS count,
-       f.cost_ns AS cost_ns, f.critical_ns AS critical_ns, c.advice AS advice,
-       CASE WHEN total > 0 THEN toFloat(f.critical_ns) / total END AS critical_share,
+       f.cost_ns AS cost_ns, f.critical_ns AS critical_ns, coalesce(f.advice, c.advice) AS advice,
+       CASE WHEN total > 0 THEN toFloat(CASE WHEN f.critical_ns > total THEN total ELSE f.critical_ns END) / total
+       END AS critical_share,
        f.source AS source, f.detail AS detail, f.ids AS ids
 ORDER BY coalesce(critical_share, -1) DESC, coalesce(cost_ns, -1) DESC, run, rank, rule, scope, name

@@ -25,6 +25,7 @@
 // column advice: The rule's usual remedy
 // column baseline_runs: Number of baseline runs
 // column base_run: The baseline run whose median step is nearest to base_ns
+// column doubts: For the step time: why it may be wrong, from the first step in doubt of each run
 // table: run, check, passed, name, base_ns, new_ns, change_share, noise_ns, critical_share
 MATCH (r:Run) WHERE r.name IN $runs
 WITH r, [(r)-[:HAS_STEP]->(s:JobStep) WHERE $rank IS NULL | s] AS job,
@@ -32,15 +33,22 @@ WITH r, [(r)-[:HAS_STEP]->(s:JobStep) WHERE $rank IS NULL | s] AS job,
           WHERE s.dur_ns IS NOT NULL AND coalesce(k.rank = $rank, true) | s] AS own
 WITH r, CASE WHEN size(job) > 0 THEN job ELSE own END AS steps
 UNWIND [s IN steps WHERE NOT s.partial OR all(other IN steps WHERE other.partial)] AS s
-WITH r, collect(s.dur_ns) AS times, percentileCont(s.dur_ns, 0.5) AS median
+WITH r, s ORDER BY s.step
+WITH r, collect(s.dur_ns) AS times, percentileCont(s.dur_ns, 0.5) AS median,
+     collect(CASE WHEN size(s.doubts) > 0 THEN s END) AS doubted
+WITH r, times, median, [doubt IN coalesce(doubted[0].doubts, []) | r.name + ', step ' + toString(doubted[0].step)
+       + CASE WHEN size(doubted) > 1 THEN ' (of ' + toString(size(doubted)) + ' in doubt)' ELSE '' END
+       + ': ' + doubt] AS doubts
 UNWIND times AS ns
-WITH r, median, count(*) AS n, percentileCont(abs(ns - median), 0.5) AS spread
+WITH r, median, doubts, count(*) AS n, percentileCont(abs(ns - median), 0.5) AS spread
 ORDER BY coalesce(r.recorded_at, r.ingested_at), r.name
-WITH collect({id: r.id, name: r.name, n: n, median: median, spread: spread}) AS runs,
+WITH collect({id: r.id, name: r.name, n: n, median: median, spread: spread, doubts: doubts}) AS runs,
      sum(n - 1) AS df, sum((n - 1) * spread ^ 2) AS squares
 WITH *, last([run IN runs WHERE $new IN ['', run.name]]) AS new
 UNWIND [run IN runs WHERE run.id <> new.id] AS base
 WITH new, df, squares, collect(base) AS bases, sum(base.n) AS n, percentileCont(base.median, 0.5) AS usual
+WITH df, squares, bases, n, usual,
+     new {.*, doubts: reduce(every = new.doubts, base IN bases | every + base.doubts)} AS new
 UNWIND bases AS base
 WITH * ORDER BY abs(base.median - usual), base.name
 WITH new, df, squares, n, toInteger(usual) AS usual, collect(base.id) AS bases, head(collect(base.name)) AS nearest,
@@ -65,8 +73,8 @@ CALL (new, bases) {
     MATCH (s:Step {run_id: c.run_id}) USING INDEX SEEK s:Step(run_id)
     WHERE s.rank = rank RETURN sum(s.dur_ns) AS total
   }
-  WITH c, {judged: judged, lenient: lenient, name: name, worst: worst, advice: c.advice,
-           share: CASE WHEN total > 0 THEN ns / total END} AS seen
+  WITH c, {judged: judged, lenient: lenient, name: name, worst: worst, advice: coalesce(worst.advice, c.advice),
+           share: CASE WHEN total > 0 THEN CASE WHEN ns > total THEN 1.0 ELSE ns / total END END} AS seen
   ORDER BY coalesce(seen.share, -1) DESC
   WITH c.rule AS rule, collect(seen) AS every
   // Of a rule that applies to no baseline run, nothing is known to be new.
@@ -85,9 +93,9 @@ CALL (new, bases) {
 }
 
 UNWIND [{check: 'step time', passed: delta <= allowed OR delta <= coalesce(noise, 0), base: usual, delta: delta,
-         allowed: allowed, noise: noise}] + findings AS row
+         allowed: allowed, noise: noise, doubts: new.doubts}] + findings AS row
 RETURN new.name AS run, row.check AS check, row.passed AS passed, row.name AS name, row.scope AS scope,
        row.base AS base_ns, row.base + row.delta AS new_ns, row.delta AS delta_ns,
        CASE WHEN row.base > 0 THEN toFloat(row.delta) / row.base END AS change_share,
        row.allowed AS threshold_ns, row.noise AS noise_ns, row.share AS critical_share, row.detail AS detail,
-       row.advice AS advice, size(bases) AS baseline_runs, nearest AS base_run
+       row.advice AS advice, size(bases) AS baseline_runs, nearest AS base_run, coalesce(row.doubts, []) AS doubts

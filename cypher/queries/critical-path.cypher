@@ -14,6 +14,7 @@
 // column inferred_ns: The part of the whole step's path that lies inside inferred waits
 // column unexplained_ns: The part of the whole step's path with the cause device_gap or unrecorded
 // column partial: The step absorbs work from before the recording, or is a stub at its end
+// column doubts: Why the step's verdict may be wrong, as a list of sentences
 MATCH (r:Run) WHERE r.name IN $runs
 WITH r, CASE WHEN $rank IS NULL AND 'ranks' IN r.has THEN [(r)-[:HAS_STEP]->(s:JobStep) | s]
              ELSE [(r)-[:HAS_RANK]->(k)-[:HAS_STEP]->(s:Step) WHERE $rank IS NULL OR k.rank = $rank | s] END AS steps
@@ -21,12 +22,14 @@ UNWIND [s IN steps WHERE $step IS NULL OR s.step = $step] AS s
 CALL (s) {
   MATCH (s)-[c:CRITICAL]->(n)
   WITH n, c.cause AS cause, sum(c.dur_ns) AS ns
-  RETURN n.rank AS rank, cause, CASE WHEN n:Thread THEN '[between ops]' ELSE n.name END AS name,
+  RETURN n.rank AS rank, cause,
+         CASE WHEN NOT n:Thread THEN n.name WHEN cause = 'unrecorded' THEN '[not recorded]' ELSE '[between ops]' END AS name,
          coalesce(CASE WHEN cause = 'untraced' THEN n.inner_scope END, n.scope, '') AS scope,
          count(*) AS count, sum(ns) AS ns
 }
 RETURN r.name AS run, rank, s.step AS step, s.dur_ns AS window_ns, cause, name, scope, count,
        CASE WHEN s.dur_ns IS NOT NULL THEN ns END AS critical_ns,
        CASE WHEN s:JobStep THEN 'job' WHEN s.dur_ns IS NULL THEN 'dataflow' ELSE 'rank' END AS path,
-       s.inferred_ns AS inferred_ns, s.device_gap_ns + s.unrecorded_ns AS unexplained_ns, s.partial AS partial
+       s.inferred_ns AS inferred_ns, s.device_gap_ns + s.unrecorded_ns AS unexplained_ns, s.partial AS partial,
+       coalesce(s.doubts, []) AS doubts
 ORDER BY run, step, critical_ns DESC, count DESC, name, scope, rank, cause

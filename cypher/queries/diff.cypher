@@ -50,7 +50,8 @@ CALL (base, new) {
     WITH s, c, CASE WHEN n:Kernel THEN coalesce(head([(n)<-[:LAUNCHES]-()<-[:CALLS*0..]-(o:Operator) | o]), n) ELSE n
          END AS n
     // Step numbers, line numbers and addresses differ between runs of the same code.
-    RETURN CASE WHEN n:Thread OR n.name STARTS WITH 'ProfilerStep#' OR n:Annotation AND EXISTS { (n)<-[:MARKED_BY]-() }
+    RETURN CASE WHEN n:Thread AND c.cause = 'unrecorded' THEN '[not recorded]'
+                WHEN n:Thread OR n.name STARTS WITH 'ProfilerStep#' OR n:Annotation AND EXISTS { (n)<-[:MARKED_BY]-() }
                 THEN '[between ops]'
                 WHEN n:Frame AND n.name =~ '[^(]*\\(\\d+\\): .*'
                      THEN split(n.name, '(')[0] + ': ' + last(split(n.name, '): '))

@@ -18,7 +18,8 @@ MATCH (g:Gap {run_id: r.id}) USING INDEX SEEK g:Gap(run_id)
 WHERE ($rank IS NULL OR g.rank = $rank) AND ($step IS NULL OR g.step = $step) AND g.dur_ns >= $min_ns
 MATCH (g)-[:CAUSED_BY]->(n)
 RETURN r.name AS run, g.rank AS rank, g.device AS device, g.step AS step, g.start_ns AS start_ns, g.dur_ns AS dur_ns,
-       g.cause AS cause, CASE WHEN n:Thread THEN '[between ops]' ELSE n.name END AS name,
+       g.cause AS cause,
+       CASE WHEN NOT n:Thread THEN n.name WHEN g.cause = 'unrecorded' THEN '[not recorded]' ELSE '[between ops]' END AS name,
        coalesce(CASE WHEN g.cause = 'untraced' THEN n.inner_scope END, n.scope, '') AS scope,
        g.blamed_ns AS blamed_ns, n.id AS id
 ORDER BY run, dur_ns DESC, rank, start_ns

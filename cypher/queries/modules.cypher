@@ -1,6 +1,6 @@
 // Time by scope, forward and backward. A scope includes the scopes inside it.
 // Scopes come from annotations, and from modules where the trace has Python stacks. A backward op counts under the
-//   scope of its forward op.
+//   scope of its forward op. Idle helper threads, and the wait for another thread, are no host time.
 // needs: timeline
 // param max_depth = 4: Scopes nested deeper than this are counted in their parents only
 // column run: The run's name
@@ -16,7 +16,8 @@
 MATCH (r:Run) WHERE r.name IN $runs
 MATCH (t:Total {run_id: r.id}) USING INDEX SEEK t:Total(run_id)
 WHERE ($rank IS NULL OR t.rank = $rank) AND ($step IS NULL OR t.step = $step)
-WITH r, t.rank AS rank, t.scope AS own, t.backward IS NOT NULL AS backward, sum(t.self_ns) AS host,
+WITH r, t.rank AS rank, t.scope AS own, t.backward IS NOT NULL AS backward,
+     sum(t.self_ns - coalesce(t.idle_ns, 0)) AS host,
      sum(CASE WHEN t.kind IN ['compute', 'comm', 'copy', 'memset'] THEN t.dur_ns END) AS device,
      sum(t.critical_ns) AS critical
 WITH *, coalesce(split(own, '/')[..toInteger($max_depth)], []) AS parts

@@ -17,6 +17,7 @@ WITH r, CASE WHEN $rank IS NULL AND 'ranks' IN r.has THEN [(r)-[:HAS_STEP]->(s:J
 UNWIND [s IN steps WHERE $step IS NULL OR s.step = $step] AS s
 MATCH (s)-[c:CRITICAL]->(n) WHERE coalesce(c.dur_ns >= $min_ns, true)
 RETURN r.name AS run, n.rank AS rank, s.step AS step, c.seq AS seq, c.start_ns AS start_ns, c.dur_ns AS dur_ns,
-       c.cause AS cause, CASE WHEN n:Thread THEN '[between ops]' ELSE n.name END AS name,
+       c.cause AS cause,
+       CASE WHEN NOT n:Thread THEN n.name WHEN c.cause = 'unrecorded' THEN '[not recorded]' ELSE '[between ops]' END AS name,
        coalesce(CASE WHEN c.cause = 'untraced' THEN n.inner_scope END, n.scope, '') AS scope, n.id AS id
 ORDER BY run, step, s.rank, seq

@@ -13,10 +13,11 @@
 // column comm_ns: In collectives, once all ranks have arrived
 // column comm_wait_ns: In collectives, before the last rank arrived
 // column device_gap_ns: Between queued kernels, with no cause in the trace
-// column unrecorded_ns: Outside the recording
+// column unrecorded_ns: In what the recording lacks
 // column inferred_ns: The part of the path that lies inside inferred waits
 // column unexplained_ns: device_gap and unrecorded together
 // column partial: The step absorbs work from before the recording, or is a stub at its end
+// column doubts: Why the step's verdict may be wrong, as a list of sentences
 MATCH (r:Run)-[:HAS_RANK]->(:Rank)-[:HAS_STEP]->(s:Step)
 WHERE r.name IN $runs AND ($rank IS NULL OR s.rank = $rank) AND ($step IS NULL OR s.step = $step)
   AND s.dur_ns IS NOT NULL
@@ -24,5 +25,6 @@ RETURN r.name AS run, s.rank AS rank, s.step AS step, s.dur_ns AS window_ns, s.h
        s.untraced_ns AS untraced_ns, s.input_ns AS input_ns, s.launch_ns AS launch_ns, s.compute_ns AS compute_ns,
        s.copy_ns AS copy_ns, s.comm_ns AS comm_ns, s.comm_wait_ns AS comm_wait_ns, s.device_gap_ns AS device_gap_ns,
        s.unrecorded_ns AS unrecorded_ns, s.inferred_ns AS inferred_ns,
-       s.device_gap_ns + s.unrecorded_ns AS unexplained_ns, s.partial AS partial
+       s.device_gap_ns + s.unrecorded_ns AS unexplained_ns, s.partial AS partial,
+       coalesce(s.doubts, []) AS doubts
 ORDER BY run, step, rank

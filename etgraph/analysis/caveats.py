@@ -8,14 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from etgraph.model.columns import NONE
-from etgraph.model.kinds import OpKind
 
 if TYPE_CHECKING:
     from etgraph.analysis.run import RankAnalysis, RunAnalysis
-
-# A sync returns within microseconds of its work, so one that takes this much longer waited for something else.
-_SLOW_RETURN_NS = 1_000_000
-_WORTH_TELLING = 0.05
 
 
 def caveats(run: RunAnalysis, *, custom_marker: bool) -> Iterator[str]:
@@ -49,11 +44,3 @@ def _of_rank(analysis: RankAnalysis, *, custom_marker: bool, others_marked: bool
     covered, span = sum(window.end - window.start for window in analysis.windows), int(np.ptp(track.time))
     if custom_marker and 2 * covered < span:
         yield f"the steps cover only {covered / span:.0%} of it. --step-marker should name a whole step."
-    syncs = (track.ops.kind == OpKind.RUNTIME) & track.ops.named(lambda name: "ynchronize" in name)
-    unexplained = analysis.schedule.work[track.close[syncs] - 1]
-    unexplained = unexplained[unexplained > _SLOW_RETURN_NS]
-    if unexplained.sum() > _WORTH_TELLING * span:
-        yield (
-            f"{len(unexplained):,} sync call(s) block for {unexplained.sum() / 1e6:,.1f} ms in which no recorded "
-            "kernel holds them. Kernels may be missing from the trace; that time counts as host time."
-        )

@@ -10,20 +10,22 @@ import numpy as np
 
 from etgraph.analysis.issue_order import IssueOrder
 from etgraph.analysis.queues import FULL_SHARE, Queue, Queues
+from etgraph.analysis.sync_records import SyncRecords
 from etgraph.analysis.track import Track
+from etgraph.model import names
 from etgraph.model.columns import NONE, Ints, ints, take, where
+from etgraph.model.intervals import Union
 from etgraph.model.kinds import KernelKind, OpKind, WaitKind
 from etgraph.model.rank import Wait
-from etgraph.model.traces import SyncRecord
 
-_DEVICE_SYNC = re.compile(r"(Device|Ctx|Thread)Synchronize|^synchronize$")
-_STREAM_SYNC = re.compile(r"StreamSynchronize|^synchronizeStream")
-_EVENT_SYNC = re.compile(r"EventSynchronize|^synchronizeEvent")
 _FREE = re.compile(r"^(cuda|hip|cuMem)(Host)?Free(Host|Array)?(_v\d)?$")
+_QUEUEING = re.compile("Async|Enqueue|Append")
 
 # Device and host clocks disagree by a few microseconds, and drift apart over a long wait.
 _SKEW_NS = 20_000
 _DRIFT = 0.02
+# A spinning sync returns this soon after its work. If it takes longer, it may have waited for more.
+_PROMPT_NS = 5_000
 _WORST_SKEW_NS = 1_000_000
 # A device sync waits for every stream. Beyond this many, a kernel that an earlier sync waited for is not named again.
 _REPEATED_TARGETS = 8
@@ -40,57 +42,50 @@ def _skew(start: int, end: int) -> int:
     return min((end - start) // 2, max(_SKEW_NS, int(_DRIFT * (end - start))))
 
 
-def sync_waits(
-    track: Track, order: IssueOrder, records: dict[int, SyncRecord], call_of: dict[int, int]
-) -> Iterator[Wait]:
-    """`records` are keyed by the op that they describe, and `call_of` finds an op by correlation id."""
+def sync_waits(track: Track, order: IssueOrder, records: SyncRecords) -> Iterator[Wait]:
     ops, first_kernel = track.ops, len(track.ops)
-    patterns = (_DEVICE_SYNC, _STREAM_SYNC, _EVENT_SYNC, _FREE)
-    calls = where((ops.kind == OpKind.RUNTIME) & ops.named(lambda name: any(p.search(name) for p in patterns)))
+    calls = where((ops.kind == OpKind.RUNTIME) & ops.named(lambda name: names.is_sync(name) or _FREE.search(name)))
     awaited: set[int] = set()
     latest_launch = _latest_launches(track, calls)
     for call, own in zip(calls.tolist(), latest_launch.tolist(), strict=True):
         start, end = int(track.time[track.open[call]]), int(track.time[track.close[call]])
-        record = records.get(call)
-        targets = _recorded(track, order, record, start, call_of) if record else None
-        inferred = targets is None
-        if targets is None:
-            targets = _inferred(track, order, ops.name[call], start, end, own)
+        recorded = records.targets(call)
+        targets = [k for k in recorded or () if order.end[k] <= end + max(_WORST_SKEW_NS, (end - start) // 2)]
+        explained = max([start, *(order.end[kernel] for kernel in targets)])
+        if recorded is None or end - explained > _PROMPT_NS:
+            guesses = _inferred(track, order, ops.name[call], start, end, own)
+            targets += [
+                kernel
+                for kernel in guesses
+                if order.end[kernel] <= end + max(_WORST_SKEW_NS, (end - start) // 2)
+                and (recorded is None or order.end[kernel] > explained)
+            ]
         for place, kernel in enumerate(sorted(targets, key=order.end.__getitem__, reverse=True)):
-            repeated = place >= _REPEATED_TARGETS and kernel in awaited
-            if not repeated and order.end[kernel] <= end + max(_WORST_SKEW_NS, (end - start) // 2):
+            if place < _REPEATED_TARGETS or kernel not in awaited:
                 awaited.add(kernel)
-                yield Wait(call, True, first_kernel + kernel, True, WaitKind.SYNC, inferred)
-
-
-def _recorded(
-    track: Track, order: IssueOrder, record: SyncRecord, start: int, call_of: dict[int, int]
-) -> list[int] | None:
-    if record.kind == "Context Sync":
-        return order.tails(start, streams=[stream for stream in order.streams if stream[0] == record.device])
-    if record.kind == "Stream Sync":
-        return order.tails(start, streams=[(record.device, record.stream)])
-    if record.recorded_by in call_of and record.wait_on_stream != NONE:
-        recorded = int(track.time[track.open[call_of[record.recorded_by]]])
-        return order.recorded(record.device, record.wait_on_stream, recorded)
-    return None
+                yield Wait(call, True, first_kernel + kernel, True, WaitKind.SYNC, kernel not in (recorded or ()))
 
 
 def _inferred(track: Track, order: IssueOrder, name: str, start: int, end: int, own: int) -> list[int]:
     """`own` is the kernel that the calling thread launched last, whose stream is most likely the current one."""
     tails = order.tails(start)
-    if _DEVICE_SYNC.search(name) and len({device for device, _ in order.streams}) == 1:
+    if names.is_device_sync(name) and len({device for device, _ in order.streams}) == 1:
         return tails
     done = [kernel for kernel in tails if order.end[kernel] <= end + _skew(start, end)]
-    if _DEVICE_SYNC.search(name) or _FREE.search(name):
+    if names.is_device_sync(name) or _FREE.search(name):
         return done
-    if _EVENT_SYNC.search(name):
-        done += order.tails(start, done_by=end)
+    # An event may stand for any kernel, and a stream may be waiting for such an event.
+    midway = order.tails(start, done_by=end)
+    if names.is_event_sync(name):
+        done += midway
+    elif end - max([start, *(order.end[kernel] for kernel in done)]) > _PROMPT_NS:
+        done += [kernel for kernel in midway if end - order.end[kernel] <= _SKEW_NS]
     if not done:
         return []
     last = max(done, key=order.end.__getitem__)
     current = int(track.reach[own]) if own != NONE else NONE
-    return [current if current in done and order.end[last] <= max(start, order.end[current] + _SKEW_NS) else last]
+    prompt = current in done and order.end[last] <= max(start, order.end[current] + min(_SKEW_NS, (end - start) // 20))
+    return [current if prompt else last]
 
 
 def _latest_launches(track: Track, calls: Ints) -> Ints:
@@ -111,7 +106,7 @@ def copy_waits(track: Track, properties: list[dict[str, Any]]) -> Iterator[Wait]
         call, start, end = int(kernels.launch[kernel]), int(called[kernel]), int(returned[kernel])
         name, call_name, direction = kernels.name[kernel], track.ops.name[call], properties[kernel].get("direction")
         finished = kernels.end[kernel] <= end + _skew(start, end)
-        synchronous = "Async" not in call_name and "emcpy" in call_name
+        synchronous = "emcpy" in call_name and not _QUEUEING.search(call_name)
         if direction in ("DtoD", "PtoP"):
             blocks = synchronous and finished
         elif synchronous or "Pageable" in name:
@@ -129,12 +124,26 @@ def copy_waits(track: Track, properties: list[dict[str, Any]]) -> Iterator[Wait]
 
 
 def full_queue_waits(track: Track, queues: Queues, blocking: set[int]) -> Iterator[Wait]:
-    """Also marks each queue that was found to fill. The `blocking` calls are long for another reason."""
+    """The `blocking` calls are long for another reason."""
+    full = where(track.ops.named(lambda name: name == names.QUEUE_FULL))
+    reported = Union(track.ops.start[full], track.ops.end[full])
     for queue in queues.streams:
+        stated = _reported_launches(track, queue, reported, blocking) if len(full) else []
+        yield from stated
         if queue.kernels.greatest >= _SHALLOWEST_FULL_QUEUE:
-            waits = _blocked_launches(track, queue, queues.depth[queue.rows], blocking)
-            queue.fills = bool(waits)
-            yield from waits
+            yield from _blocked_launches(track, queue, queues.depth[queue.rows], blocking | {w.waiter for w in stated})
+
+
+def _reported_launches(track: Track, queue: Queue, reported: Union, blocking: set[int]) -> list[Wait]:
+    """Calls during most of which the driver says that its command buffer was full."""
+    launch, starts = track.kernels.launch[queue.rows], track.kernels.start[queue.rows]
+    calls, first_own = np.unique(launch, return_index=True)
+    usable = (calls != NONE) & ~np.isin(calls, ints(blocking))
+    calls, first_own = calls[usable], first_own[usable]
+    called, returned = track.time[track.open[calls]], track.time[track.close[calls]]
+    freed = np.minimum(np.searchsorted(starts, returned, side="right"), first_own) - 1
+    blocked = (2 * reported.overlap(called, returned) > returned - called) & (freed >= 0) & (starts[freed] > called)
+    return _queue_waits(track, queue, calls[blocked], freed[blocked], inferred=False)
 
 
 def _blocked_launches(track: Track, queue: Queue, depth: Ints, blocking: set[int]) -> list[Wait]:
@@ -152,8 +161,12 @@ def _blocked_launches(track: Track, queue: Queue, depth: Ints, blocking: set[int
     # A queue that merely peaks spends its time near the top in ordinary calls; a full one spends it blocked.
     if 2 * held[blocked].sum() < queue.kernels.while_(queue.kernels.level >= FULL_SHARE * queue.kernels.greatest).total:
         return []
+    return _queue_waits(track, queue, calls[blocked], freed[blocked], inferred=True)
+
+
+def _queue_waits(track: Track, queue: Queue, calls: Ints, freed: Ints, *, inferred: bool) -> list[Wait]:
     first = len(track.ops) + queue.rows.start
     return [
-        Wait(call, True, first + kernel, False, WaitKind.QUEUE_FULL, True)
-        for call, kernel in zip(calls[blocked].tolist(), freed[blocked].tolist(), strict=True)
+        Wait(call, True, first + kernel, False, WaitKind.QUEUE_FULL, inferred)
+        for call, kernel in zip(calls.tolist(), freed.tolist(), strict=True)
     ]

@@ -21,7 +21,7 @@ class IssueOrder:
             # Kernels ahead of a stream's first recorded launch were queued before the recording began.
             issued[span.start : span.start + int(launched[span].argmax())] = UNKNOWN
             issued[span] = np.minimum.accumulate(issued[span][::-1])[::-1]
-        self.streams = track.streams
+        self._kernels, self.streams = kernels, track.streams
         self.issued: list[int] = issued.tolist()
         self.start: list[int] = kernels.start.tolist()
         self.end: list[int] = kernels.end.tolist()
@@ -42,12 +42,8 @@ class IssueOrder:
         found = (self.tail(stream, issued_before, done_by) for stream in (self.streams if streams is None else streams))
         return [kernel for kernel in found if kernel is not None]
 
-    def recorded(self, device: int, stream: int, before: int) -> list[int]:
-        """The kernel that an event stands for. A record gives the event's stream, but only the waiter's device."""
-        streams = (
-            [(device, stream)] if (device, stream) in self.streams else [s for s in self.streams if s[1] == stream]
-        )
-        return sorted(self.tails(before, streams=streams), key=self.issued.__getitem__)[-1:]
+    def stream_of(self, kernel: int) -> Stream:
+        return int(self._kernels.device[kernel]), int(self._kernels.stream[kernel])
 
     def next_on(self, stream: Stream, issued_from: int) -> int | None:
         span = self.streams.get(stream)

@@ -6,6 +6,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from etgraph.analysis.collectives import Collective, Member, awaited
+from etgraph.analysis.coverage import Coverage
 from etgraph.analysis.paths import Arrival, Lane, Segments, Walker
 from etgraph.analysis.schedule import Schedule
 from etgraph.analysis.steps import Window
@@ -35,8 +36,8 @@ def node_of(member: Member, track: Track) -> int:
     return member.row + member.on_device * len(track.ops)
 
 
-def make_lanes(schedules: list[Schedule], collectives: list[Collective]) -> list[Lane]:
-    lanes = [Lane(schedule) for schedule in schedules]
+def make_lanes(schedules: list[Schedule], coverages: list[Coverage], collectives: list[Collective]) -> list[Lane]:
+    lanes = [Lane(*entry) for entry in zip(schedules, coverages, strict=True)]
     for collective in collectives:
         for member in collective.members if collective.comparable else ():
             # A host op's points can differ a little from its recorded span, and paths go by points.

@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from etgraph.analysis.coverage import Coverage
 from etgraph.analysis.schedule import Schedule
 from etgraph.analysis.track import KERNEL_CAUSES
-from etgraph.model.columns import NONE, Ints, groups, ints, take
+from etgraph.model.columns import NONE, Ints, groups, ints
 from etgraph.model.intervals import Union
 from etgraph.model.kinds import Cause, KernelKind, WaitKind
 
@@ -27,6 +28,7 @@ class Lane:
     """One rank, as a path sees it."""
 
     schedule: Schedule
+    coverage: Coverage
     late: dict[int, Arrival] = field(default_factory=dict)
     """By node: the collectives in which this rank had to wait."""
 
@@ -123,7 +125,7 @@ class Walker:
         if binding is None:
             return None
         source, wait = int(schedule.source[point]), binding.wait
-        if wait.kind == WaitKind.WORKER and track.gloo[node]:
+        if wait.kind == WaitKind.DISPATCH or (wait.kind == WaitKind.WORKER and track.gloo[node]):
             self._back_to(int(track.time[source]), Cause.LAUNCH, node)
         else:
             # Waking a helper is the caller's time; so is waking up again.
@@ -133,8 +135,8 @@ class Walker:
             if inner == NONE:
                 self._back_to(int(track.time[source]), Cause.UNTRACED, -1 - int(track.thread[point]))
             else:
-                causes, nodes = track.charge
-                self._back_to(int(track.time[source]), int(causes[inner]), int(nodes[inner]), inner)
+                cause = self._lanes[self._lane].coverage.host_cause[place]
+                self._back_to(int(track.time[source]), int(cause), int(track.charge[1][inner]), inner)
         self._note_inferred(point)
         return source
 
@@ -147,6 +149,8 @@ class Walker:
         source = int(schedule.source[point])
         if source == NONE:
             return None
+        if overdue := self._lanes[self._lane].coverage.overdue.get(node - len(track.ops)):
+            self._back_to(*overdue, node)
         self._back_to(int(track.time[source]), Cause.LAUNCH if source < track.host_points else Cause.DEVICE_GAP, node)
         self._note_inferred(point)
         return source
@@ -171,11 +175,11 @@ class Walker:
 
     def _from_nowhere(self, point: int) -> None:
         """Nothing in the trace explains the rest: a thread or stream begins here."""
-        track = self._lanes[self._lane].schedule.track
-        on_host = point < track.host_points
-        node = -1 - int(track.thread[point]) if on_host else point // 2
-        began = int(track.time.min()) if self._crossing else self._start
-        self._back_to(began, Cause.UNTRACED if on_host else Cause.DEVICE_GAP, node)
+        lane = self._lanes[self._lane]
+        track, node = lane.schedule.track, point // 2
+        if point < track.host_points:
+            node = -1 - int(track.thread[point])
+            self._back_to(lane.coverage.began, Cause.UNTRACED, node)
         self._back_to(self._start, Cause.UNRECORDED, node)
 
     def segments(self) -> Segments:
@@ -190,9 +194,8 @@ class Walker:
             keep = ends > begins
             point, inner = point[keep], track.inner[point[keep]]
             bare = -1 - track.thread[point]
-            causes, nodes = track.charge
-            node = np.where(inner == NONE, bare, nodes[inner])
-            lanes, cause = np.full(len(point), lane), take(causes, inner, Cause.UNTRACED)
+            node = np.where(inner == NONE, bare, track.charge[1][inner])
+            lanes, cause = np.full(len(point), lane), self._lanes[lane].coverage.host_cause[point]
             columns = [walk[source[keep]], lanes, begins[keep], ends[keep], cause, node]
             parts.append(np.array([*columns, np.where(inner == NONE, bare, inner)]))
         table = np.concatenate(parts, axis=1)

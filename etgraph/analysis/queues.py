@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -78,6 +78,16 @@ class Queues:
     delay: Ints
     early: Ints
     """Per kernel: by how much it is stamped before its own launch."""
+
+    def filling(self, kernels: Ints) -> Queues:
+        """With those queues marked in which the start of one of these kernels released a launch."""
+        return replace(
+            self,
+            streams=[
+                replace(queue, fills=bool(np.any((queue.rows.start <= kernels) & (kernels < queue.rows.stop))))
+                for queue in self.streams
+            ],
+        )
 
 
 def measure_queues(track: Track) -> Queues:

@@ -13,11 +13,13 @@ import numpy as np
 
 from etgraph.analysis import job
 from etgraph.analysis.collectives import Collective, Member
+from etgraph.analysis.coverage import Coverage
 from etgraph.analysis.network import Network, earliest, join
 from etgraph.analysis.paths import Lane
 from etgraph.analysis.schedule import Edges, Schedule
 from etgraph.analysis.steps import Marking, Window, find_windows
 from etgraph.analysis.track import Track
+from etgraph.model import communication
 from etgraph.model.columns import NONE, Floats, Ints, ints
 from etgraph.model.kinds import WaitKind
 from etgraph.model.rank import Kernels, Ops, Wait
@@ -48,7 +50,7 @@ class Timing:
         self.collectives = [
             Collective([self._member(name, lane, node) for lane, node in members]) for name, members in meetings
         ]
-        self.lanes: list[Lane] = job.make_lanes(self.schedules, self.collectives)
+        self.lanes: list[Lane] = job.make_lanes(self.schedules, list(map(Coverage, self.schedules)), self.collectives)
         self.rank_windows: list[list[Window]] = [
             find_windows(schedule.track, Marking(rank.markers, rank.step))
             for rank, schedule in zip(ranks, self.schedules, strict=True)
@@ -58,7 +60,8 @@ class Timing:
         ops, kernels = self.ranks[lane].ops, self.ranks[lane].kernels
         on_device = node >= len(ops)
         row, events = (node - len(ops), kernels) if on_device else (node, ops)
-        return Member(lane, row, on_device, Comm(name), NONE, int(events.start[row]), int(events.end[row]), None)
+        comm = Comm(name, algorithm=communication.algorithm(kernels.name[row]) if on_device else None)
+        return Member(lane, row, on_device, comm, NONE, int(events.start[row]), int(events.end[row]), None)
 
     def steps(self, lane: int | None) -> tuple[Sequence[Window | job.JobWindow], job.Paths]:
         """The windows and paths of one lane, or of the job."""
@@ -70,9 +73,6 @@ class Timing:
 
 @dataclass
 class Factors:
-    """Per op, with a last entry for the time between a thread's top-level ops; and per kernel."""
-
-    ops: Floats
     kernels: Floats
     points: Floats
     """Per host point, for the stretch that follows it."""
@@ -109,9 +109,10 @@ def _scale(amounts: Ints, factors: Floats) -> Ints:
     return np.where(factors == 1, amounts, np.rint(amounts * factors).astype(np.int64))
 
 
-def _removed(wait: Wait, factors: Factors) -> bool:
-    """A blocking call that is scaled to nothing is gone, and its wait with it."""
-    return wait.kind in (WaitKind.SYNC, WaitKind.COPY, WaitKind.QUEUE_FULL) and factors.ops[wait.waiter] == 0
+def _removed(wait: Wait, track: Track, factors: Factors) -> bool:
+    """A blocking call or a pause that is scaled to nothing is gone, and its wait with it."""
+    blocking = wait.kind in (WaitKind.SYNC, WaitKind.COPY, WaitKind.QUEUE_FULL, WaitKind.POLL)
+    return blocking and factors.points[track.point(wait.waiter, wait.at_end) - 1] == 0
 
 
 def _scaled_network(lane: Lane, members: list[int], factors: Factors) -> tuple[Network, dict[int, tuple[int, int]]]:
@@ -145,7 +146,7 @@ def _scaled_network(lane: Lane, members: list[int], factors: Factors) -> tuple[N
     lags = _scale(lags, np.where(lags < 0, np.minimum(of_kernel[source], 1), of_kernel[target] != 0))
     waits = schedule.wait_edges
     pace = np.append(np.where(track.first, 1, np.roll(factors.points, 1)), np.repeat(factors.kernels != 0, 2))
-    keep = np.array([not _removed(wait, factors) for wait in schedule.edge_waits], dtype=bool)
+    keep = np.array([not _removed(wait, track, factors) for wait in schedule.edge_waits], dtype=bool)
     # Waking a helper thread is the caller's time.
     waking = np.array([wait.kind == WaitKind.HANDOVER for wait in schedule.edge_waits], dtype=bool)
     waking[waking] = track.inner[waits.target[waking] - 1] == NONE
@@ -188,4 +189,6 @@ def _retimed(rank: Recording, track: Track, times: Ints, factors: Factors) -> Re
     start = rank.ops.start + moved[track.open]
     ops = replace(rank.ops, start=start, end=np.maximum(start, rank.ops.end + moved[track.close]))
     kernels = replace(rank.kernels, start=times[track.kernel_starts], end=times[track.kernel_starts + 1])
-    return replace(rank, ops=ops, kernels=kernels, waits=[wait for wait in rank.waits if not _removed(wait, factors)])
+    return replace(
+        rank, ops=ops, kernels=kernels, waits=[wait for wait in rank.waits if not _removed(wait, track, factors)]
+    )

@@ -8,6 +8,7 @@ Critical paths follow binding dependencies; slack and replay use them all.
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Container
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from etgraph.analysis.track import Track
+from etgraph.model import names
 from etgraph.model.columns import NONE, UNKNOWN, Ints, filled, ints, take, where
 from etgraph.model.kinds import KernelKind
 from etgraph.model.rank import Wait
@@ -22,6 +24,11 @@ from etgraph.model.rank import Wait
 # Queued kernels follow each other within a few microseconds. After a longer pause, a launch call that was still
 # running, as when it loads a module, was what the kernel waited for.
 _QUEUED_GAP_NS = 10_000
+# A kernel can start this long before the call that launched it has returned.
+_RETURN_NS = 50_000
+
+LONGEST_LAUNCH_NS = 1_000_000
+"""No launch takes longer to reach an idle device. An ordinary one takes a hundredth of this."""
 
 
 class Edges(NamedTuple):
@@ -52,10 +59,12 @@ class Schedule:
         edges: list[tuple[int, int, int]] = []
         self.edge_waits: list[Wait] = []
         """The wait behind each of `wait_edges`."""
+        self.submitted = self._submissions(by_point)
+        """Per kernel: the host point that lets it start, or NONE."""
         ready = self._bind_kernels()
         for point, sources in by_point.items():
             if point < track.host_points:
-                since = UNKNOWN if track.first[point] else int(track.time[point - 1])
+                since = UNKNOWN if track.first[point] else int(track.time[track.pause_start[point]])
             else:
                 since = int(ready[point // 2 - len(track.ops)])
             self._bind(point, since, sources)
@@ -65,10 +74,24 @@ class Schedule:
             self.edge_waits += [wait for _, wait in sources]
         self.wait_edges = Edges(*(ints([edge[column] for edge in edges]) for column in range(3)))
 
+    def _submissions(self, waiting: Container[int]) -> Ints:
+        """The start of its launch call. A call that stalls hands its kernel over only when the stall is over."""
+        track, launch = self.track, self.track.kernels.launch
+        point = take(track.open, launch)
+        overhead = track.ops.inclusive(track.ops.named(names.is_overhead).astype(np.int64)) > 0
+        stalled = track.launching & (overhead | (track.duration > LONGEST_LAUNCH_NS))
+        for kernel in where(np.append(stalled, False)[launch]).tolist():
+            first, last = int(point[kernel]), int(track.close[launch[kernel]])
+            # A call that itself waits for the device returns only afterwards.
+            stop = last if last in waiting else last + 1
+            passed = np.searchsorted(track.time[first:stop], track.kernels.start[kernel] + _RETURN_NS, side="right")
+            point[kernel] = first + max(int(passed) - 1, 0)
+        return point
+
     def _bind_kernels(self) -> Ints:
         """Bind each kernel to its launch or its predecessor. Returns when both were satisfied."""
         track, kernels = self.track, self.track.kernels
-        launched, free = track.launch_times(UNKNOWN), take(kernels.end, track.previous, UNKNOWN)
+        launched, free = take(track.time, self.submitted, UNKNOWN), take(kernels.end, track.previous, UNKNOWN)
         returned = take(track.time[track.close], kernels.launch, UNKNOWN)
         slow_call = (
             (free < returned)
@@ -78,7 +101,7 @@ class Schedule:
         )
         by_launch = (kernels.launch != NONE) & ((launched >= free) | slow_call)
         after = take(track.kernel_starts + 1, track.previous)
-        self.source[track.kernel_starts] = np.where(by_launch, take(track.open, kernels.launch), after)
+        self.source[track.kernel_starts] = np.where(by_launch, self.submitted, after)
         return np.maximum(launched, free)
 
     def _bind(self, point: int, since: int, sources: list[tuple[int, Wait]]) -> None:
@@ -88,12 +111,13 @@ class Schedule:
             self.source[point] = source
             self.binding[point] = Binding(wait, int(time[source]) if since == UNKNOWN else since)
             if point < self.track.host_points and since != UNKNOWN:
+                self.work[self.track.pause_start[point] : point] = 0
                 self.work[point - 1] = max(0, int(time[point] - time[source]))
 
     def _kernel_edges(self) -> tuple[Edges, int]:
         track, kernels = self.track, self.track.kernels
         starts, bound = track.kernel_starts, self.source[track.kernel_starts]
-        sources = (take(track.open, kernels.launch), take(starts + 1, track.previous))
+        sources = (self.submitted, take(starts + 1, track.previous))
         lags = [kernels.start - take(track.time, source, 0) for source in sources]
         seen = [lag[(source == bound) & (source != NONE)] for source, lag in zip(sources, lags, strict=True)]
         # The lower median, so that a lag that really occurred is used.

@@ -12,13 +12,14 @@ from etgraph.analysis.track import Track
 from etgraph.model import names
 from etgraph.model.columns import NONE, UNKNOWN, Ints, filled, groups, ints, take, where
 from etgraph.model.intervals import Union
-from etgraph.model.kinds import OpKind
 from etgraph.model.rank import Ops
 
 # A step is partial once this much of its window runs kernels from before the first step.
 _ABSORBED_SHARE = 0.01
 # A last step with under this share of the usual ops and of the usual length was cut off by the profiler.
 _STUB_SHARE = 0.5
+# Steps that agree in this many last operators end alike.
+_ENDING_OPS = 3
 
 
 @dataclass
@@ -107,31 +108,48 @@ def find_windows(track: Track, marking: Marking) -> list[Window]:
 def _whole_trace(track: Track) -> Window:
     ops, kernels = track.ops, track.kernels
     # A thread that only sleeps or polls may outlast the work, but nothing waited for it.
-    working = np.isin(ops.kind, (OpKind.OP, OpKind.ANNOTATION))
-    working[kernels.launch[kernels.launch != NONE]] = True
-    threads = {*ops.thread[working].tolist(), track.main_thread}
-    points = np.concatenate(
-        [ints([span.stop - 1 for thread, span in track.threads.items() if thread in threads]), track.kernel_starts + 1]
-    )
-    start, end = np.concatenate([ops.start, kernels.start]).min(), np.concatenate([ops.end, kernels.end]).max()
+    spans = [span for thread, span in track.threads.items() if thread in track.working_threads]
+    points = np.concatenate([ints([span.stop - 1 for span in spans]), track.kernel_starts + 1])
+    working = np.isin(ops.thread, ints(track.working_threads))
+    start = np.concatenate([ops.start[working], kernels.start]).min()
+    end = np.concatenate([ops.end[working], kernels.end]).max()
     return Window(0, NONE, int(start), int(end), int(points[track.time[points].argmax()]))
 
 
-def _flag_partial(track: Track, marking: Marking, windows: list[Window]) -> None:
+def earlier_work(track: Track, first: Window) -> Union:
+    """When kernels ran that were launched before the first step."""
     kernels = track.kernels
-    began = track.ops.start[windows[0].marker]
+    began = first.start if first.marker == NONE else track.ops.start[first.marker]
     launched = track.launch_times(UNKNOWN)
     earlier = np.zeros(len(kernels), dtype=bool)
     for span in track.streams.values():
         recorded = np.maximum.accumulate(launched[span]) >= began
         earlier[span] = ~recorded & (recorded[-1] | (launched[span] != UNKNOWN) | (kernels.start[span][0] < began))
-    absorbed = Union(kernels.start[earlier], kernels.end[earlier])
+    return Union(kernels.start[earlier], kernels.end[earlier])
+
+
+def _flag_partial(track: Track, marking: Marking, windows: list[Window]) -> None:
+    absorbed = earlier_work(track, windows[0])
     for window in windows:
         window.partial = absorbed.within(window.start, window.end) > _ABSORBED_SHARE * (window.end - window.start)
     *others, last = windows
     if others:
-        counts = {number: len(rows) for number, rows in groups(marking.step).items()}
-        lengths = track.ops.end - track.ops.start
-        few = counts[last.step] < _STUB_SHARE * median(counts[window.step] for window in others)
-        short = lengths[last.marker] < _STUB_SHARE * median(int(lengths[window.marker]) for window in others)
-        last.partial |= bool(few and short) or last.end == last.start
+        last.partial |= last.end == last.start or _is_stub(track.ops, marking, last, others)
+
+
+def _is_stub(ops: Ops, marking: Marking, last: Window, others: list[Window]) -> bool:
+    members, lengths = groups(marking.step[: len(ops)]), ops.end - ops.start
+    few = len(members[last.step]) < _STUB_SHARE * median(len(members[window.step]) for window in others)
+    if not few or lengths[last.marker] >= _STUB_SHARE * median(int(lengths[window.marker]) for window in others):
+        return False
+
+    def program(window: Window) -> list[str]:
+        rows = members[window.step][ops.operator[members[window.step]]]
+        return [ops.name[row] for row in rows[np.argsort(ops.start[rows], kind="stable")].tolist()]
+
+    # The others may be the odd ones, as when they compile. A whole step ends as they do, and is not just their start.
+    own = program(last)
+    return not own or not any(
+        other[-_ENDING_OPS:][-len(own) :] == own[-_ENDING_OPS:] and (other == own or other[: len(own)] != own)
+        for other in map(program, others)
+    )

@@ -12,11 +12,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from etgraph.analysis.issue_order import IssueOrder, Stream
+from etgraph.analysis.sync_records import SyncRecords
 from etgraph.analysis.track import Track
-from etgraph.model.columns import NONE, UNKNOWN, take, where
+from etgraph.model.columns import NONE, UNKNOWN, Ints, take, where
 from etgraph.model.kinds import OpKind, WaitKind
 from etgraph.model.rank import Wait
-from etgraph.model.traces import SyncRecord
 
 # A kernel begins within about 20 microseconds of its launch, and 5 of the one before it, unless something holds it.
 _LAUNCH_LATENCY_NS = 20_000
@@ -24,65 +24,73 @@ _QUEUED_LATENCY_NS = 5_000
 # A released kernel begins this soon after the kernel that it waited for; rounding can put it a little earlier.
 _RELEASE_NS = 50_000
 _ROUNDING_NS = 1_000
+# With no call to show for it, a wait is believed only if the release is this prompt, and a quarter of the delay.
+_PROMPT_NS = 20_000
 
 
-def event_waits(
-    track: Track, order: IssueOrder, records: dict[int, SyncRecord], call_of: dict[int, int]
-) -> Iterator[Wait]:
+def event_waits(track: Track, order: IssueOrder, records: SyncRecords) -> tuple[list[Wait], dict[Wait, Wait]]:
+    """Also returns, for each wait that another kernel would explain as well, that other wait."""
     if len(order.streams) < 2:
-        return
+        return [], {}
     ops = track.ops
     calls = where((ops.kind == OpKind.RUNTIME) & ops.named(lambda name: "WaitEvent" in name or "waitOnEvent" in name))
-    found: dict[tuple[int, int], bool] = {}
-    unexplained = []
-    for call in calls.tolist():
-        record = records.get(call)
-        if record is None or record.recorded_by not in call_of or record.wait_on_stream == NONE:
-            unexplained.append(call)
-            continue
-        waiter = order.next_on((record.device, record.stream), int(track.time[track.open[call]]))
-        recorded = int(track.time[track.open[call_of[record.recorded_by]]])
-        for target in order.recorded(record.device, record.wait_on_stream, recorded):
-            if waiter is not None and order.issued[target] < order.issued[waiter] and track.previous[waiter] != target:
-                found[waiter, target] = False
-    for pair in (*_by_delay(track, order, unexplained, listed=bool(len(calls))), *_by_call(track, order, unexplained)):
+    found = {
+        (waiter, target): False
+        for waiter, target in records.stream_waits
+        if order.stream_of(waiter) != order.stream_of(target) and order.end[target] <= order.start[waiter] + _RELEASE_NS
+    }
+    held = np.maximum(track.launch_times(UNKNOWN), take(track.kernels.end, track.previous, UNKNOWN))
+    for waiter, target in found:
+        held[waiter] = max(held[waiter], order.end[target])
+    unrecorded = [call for call in calls.tolist() if records.targets(call) is None]
+    delays = list(_by_delay(track, order, calls, held))
+    for pair in (*((waiter, target) for waiter, target, _ in delays), *_by_call(track, order, unrecorded)):
         found.setdefault(pair, True)
-    for (waiter, target), inferred in found.items():
-        if order.end[target] <= order.start[waiter] + _RELEASE_NS:
-            yield Wait(len(ops) + waiter, False, len(ops) + target, True, WaitKind.EVENT, inferred)
+
+    def wait(waiter: int, target: int, inferred: bool = True) -> Wait:
+        return Wait(len(ops) + waiter, False, len(ops) + target, True, WaitKind.EVENT, inferred)
+
+    rivals = {wait(waiter, target): wait(waiter, rival) for waiter, target, rival in delays if rival != NONE}
+    return [wait(*pair, inferred) for pair, inferred in found.items()], rivals
 
 
-def _neighbours(track: Track, order: IssueOrder, kernel: int, *, same_device: bool = True) -> list[Stream]:
-    own = (int(track.kernels.device[kernel]), int(track.kernels.stream[kernel]))
+def _neighbours(order: IssueOrder, kernel: int, *, same_device: bool = True) -> list[Stream]:
+    own = order.stream_of(kernel)
     return [stream for stream in order.streams if (stream[0] == own[0]) == same_device and stream != own]
 
 
-def _by_delay(track: Track, order: IssueOrder, calls: list[int], *, listed: bool) -> Iterator[tuple[int, int]]:
-    """Kernels that begin late, just as a kernel on another stream ends. `listed`: the trace records wait calls."""
+def _by_delay(track: Track, order: IssueOrder, calls: Ints, ready: Ints) -> Iterator[tuple[int, int, int]]:
+    """Kernels that begin well after they were `ready`, just as a kernel on another stream ends, or two do."""
     kernels = track.kernels
     call_times = sorted(track.time[track.open[calls]].tolist())
-    launched, free = track.launch_times(UNKNOWN), take(kernels.end, track.previous, UNKNOWN)
-    late = (kernels.start > launched + _LAUNCH_LATENCY_NS) & (kernels.start > free + _QUEUED_LATENCY_NS)
-    graphed = np.bincount(kernels.launch + 1, minlength=1)[kernels.launch + 1] > 1
+    launched = track.launch_times(UNKNOWN)
+    late = (kernels.start > launched + _LAUNCH_LATENCY_NS) & (kernels.start > ready + _QUEUED_LATENCY_NS)
+    graphed = np.append(np.bincount(kernels.launch + 1, minlength=1)[kernels.launch + 1] > 1, False)
     for kernel in where(late).tolist():
         start, issued, previous = order.start[kernel], order.issued[kernel], int(track.previous[kernel])
-        # Neither a graph's own dependencies nor those from before the recording appear as calls.
-        before = issued + 1
-        if listed and not graphed[kernel] and issued != UNKNOWN:
-            index = bisect_right(call_times, issued) - 1
-            if index < 0 or (previous != NONE and call_times[index] < order.issued[previous]):
-                continue
-            before = call_times[index]
-        ready = max(int(launched[kernel]), int(free[kernel]))
-        soon = max(_RELEASE_NS, (start - ready) // 10 if ready != UNKNOWN else 0)
+        since = int(ready[kernel])
+        delay = start - since if since != UNKNOWN else 10 * _RELEASE_NS
+        index = bisect_right(call_times, issued) - 1
+        called = index >= 0 and (previous == NONE or call_times[index] >= order.issued[previous])
+        loosely = max(_RELEASE_NS, delay // 10)
+        # Each try is: the target was issued before this, on the same device or not, and ended within so long.
+        # No call shows a graph's own waits, the join at its end, or what was queued before the recording.
+        if not call_times or graphed[kernel] or graphed[previous] or issued == UNKNOWN:
+            tries = [(issued + 1, True, loosely)]
+        else:
+            tries = [(issued + 1, True, min(_PROMPT_NS, delay // 4))]
+            if called:
+                tries = [(call_times[index], True, _RELEASE_NS), *tries, (call_times[index], True, loosely)]
         # Another device's kernel may end at the right moment by chance, so it is believed only given a wait call.
-        for same_device in (True, False) if before <= issued else (True,):
-            ended = order.tails(
-                before, start + _ROUNDING_NS, _neighbours(track, order, kernel, same_device=same_device)
-            )
-            target = max((k for k in ended if order.start[k] < start), key=order.end.__getitem__, default=None)
-            if target is not None and order.end[target] > ready and start - order.end[target] <= soon:
-                yield kernel, target
+        if called:
+            tries.append((call_times[index], False, loosely))
+        for before, same_device, soon in tries:
+            ended = order.tails(before, start + _ROUNDING_NS, _neighbours(order, kernel, same_device=same_device))
+            fitting = [k for k in ended if order.start[k] < start and order.end[k] > max(since, start - soon - 1)]
+            if fitting:
+                *others, target = sorted(fitting, key=order.end.__getitem__)
+                tied = others and order.end[target] - order.end[others[-1]] <= _QUEUED_LATENCY_NS
+                yield kernel, target, others[-1] if tied else NONE
                 break
 
 
@@ -103,7 +111,7 @@ def _by_call(track: Track, order: IssueOrder, calls: list[int]) -> Iterator[tupl
         # The event was recorded no later than the last such call.
         called = int(track.time[track.open[call]])
         recorded = records[place - 1] if (place := bisect_right(records, called)) else called
-        tails = order.tails(recorded, streams=_neighbours(track, order, kernel))
+        tails = order.tails(recorded, streams=_neighbours(order, kernel))
         target = max(tails, key=order.issued.__getitem__, default=None)
         if target is not None and order.end[target] <= order.start[kernel]:
             yield kernel, target

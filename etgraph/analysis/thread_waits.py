@@ -7,10 +7,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from etgraph.analysis.schedule import Schedule
 from etgraph.analysis.steps import Marking
 from etgraph.analysis.track import Track
 from etgraph.model import names
-from etgraph.model.columns import NONE, Bools, Ints, groups, ints, take, where
+from etgraph.model.columns import NONE, Bools, Ints, filled, groups, ints, take, where
 from etgraph.model.kinds import OpKind, WaitKind
 from etgraph.model.rank import Wait
 
@@ -143,6 +144,21 @@ def _pause_just_before_end(track: Track, pausing: Bools, thread: int, work: int)
     covered, late = time[points + 1] - np.maximum(time[points], start), end - time[points + 1]
     fitting = pausing[track.inner[points]] & (covered >= np.maximum(_WAKE_NS, 4 * late))
     return int(points[fitting][covered[fitting].argmax()]) if fitting.any() else None
+
+
+def idle_time(schedule: Schedule, marking: Marking) -> Ints:
+    """Per op: how much of its own time a helper thread sat idle in it, or its thread waited for another."""
+    track, ops = schedule.track, schedule.track.ops
+    if len(track.threads) < 2:
+        return filled(len(ops), 0)
+    helping = (ops.thread != caller_thread(track, marking)) & (ops.kind == OpKind.FRAME)
+    workless = ~np.isin(ops.thread, ints(track.working_threads))
+    idle = np.append(np.where(helping & (workless | ops.named(names.is_blocking_frame)), track.self_ns, 0), 0)
+    for point, binding in schedule.binding.items():
+        if binding.wait.kind == WaitKind.HANDOVER and not track.first[point]:
+            idle[track.inner[point - 1]] += track.time[point] - binding.since - schedule.work[point - 1]
+    result: Ints = np.minimum(idle[:-1], track.self_ns)
+    return result
 
 
 def issuing_calls(track: Track) -> dict[int, int]:

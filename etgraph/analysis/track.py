@@ -23,6 +23,8 @@ KERNEL_CAUSES = {
     KernelKind.COPY: Cause.COPY,
     KernelKind.MEMSET: Cause.COPY,
 }
+# The allocator asks about a few events in a row, without waiting for any.
+_FEWEST_POLLS = 4
 
 
 class Track:
@@ -141,7 +143,44 @@ class Track:
         wrapper = np.append(ops.named(lambda name: name.startswith(names.BACKWARD_WRAPPER)), False)[ops.parent]
         own = np.where(wrapper & (ops.kind == OpKind.OP), ops.parent, np.arange(len(ops)))
         node = np.where(self.loader != NONE, self.loader, np.where(owner != NONE, owner, own))
-        return cause, node
+        named = ops.nearest(self.contributors_by_name)
+        return np.where(named != NONE, Cause.HOST, cause), np.where(named != NONE, named, node)
+
+    @cached_property
+    def contributors_by_name(self) -> Bools:
+        """Compilation, and the profiler's and the driver's own work: no part of the op that they happen in."""
+        ops = self.ops
+        named: Bools = ops.outermost(ops.named(names.is_compilation)) | ops.named(names.is_overhead)
+        return named
+
+    @cached_property
+    def launching(self) -> Bools:
+        """The runtime calls that have kernels."""
+        calls: Bools = np.isin(np.arange(len(self.ops)), self.kernels.launch) & (self.ops.kind == OpKind.RUNTIME)
+        return calls
+
+    @cached_property
+    def working_threads(self) -> set[int]:
+        """Those that do the program's work, unlike one that only sleeps or polls."""
+        ops = self.ops
+        working = np.isin(ops.kind, (OpKind.OP, OpKind.ANNOTATION)) | self.launching
+        return {*np.unique(ops.thread[working]).tolist(), *([] if self.main_thread is None else [self.main_thread])}
+
+    @cached_property
+    def pause_start(self) -> Ints:
+        """Per host point: the one before it; but at the end of a loop that only repeats a query, the loop's first."""
+        start = np.arange(self.host_points) - 1 + self.first
+        ops = self.ops
+        calls = where(ops.kind != OpKind.FRAME)
+        asking = (ops.named(names.is_query) & (ops.kind == OpKind.RUNTIME))[calls]
+        if asking.any():
+            # Ops are in preorder, so a run of these has only Python frames in between.
+            around = take(ops.nearest(ops.kind != OpKind.FRAME), ops.parent[calls])
+            goes_on = asking[1:] & asking[:-1] & (np.diff(around) == 0) & (np.diff(ops.thread[calls]) == 0)
+            firsts, lasts = where(asking & ~np.append(False, goes_on)), where(asking & ~np.append(goes_on, False))
+            loops = lasts - firsts + 1 >= _FEWEST_POLLS
+            start[self.close[calls[lasts[loops]]]] = self.open[calls[firsts[loops]]]
+        return start
 
     @cached_property
     def main_thread(self) -> int | None:
@@ -150,8 +189,7 @@ class Track:
         if not len(ops):
             return None
         ordinary = (ops.kind != OpKind.FRAME) & (ops.nearest(ops.named(names.is_backward) | self.gloo) == NONE)
-        launching = np.isin(np.arange(len(ops)), self.kernels.launch)
-        weight = ordinary * np.where((ops.kind != OpKind.RUNTIME) | launching, len(ops), 0) + 1
+        weight = ordinary * np.where((ops.kind != OpKind.RUNTIME) | self.launching, len(ops), 0) + 1
         return int(np.bincount(ops.thread, weights=weight).argmax())
 
     def launch_times(self, missing: int) -> Ints:

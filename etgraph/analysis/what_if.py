@@ -80,7 +80,7 @@ def predict(timing: Timing, scales: Mapping[str, float], lane: int | None) -> tu
 def _factors(schedule: Schedule, scales: Mapping[str, float], matched: Counter[tuple[str, str]]) -> Factors:
     track = schedule.track
     ops, kernels = track.ops, track.kernels
-    factors = Factors(np.ones(len(ops) + 1), np.ones(len(kernels)), np.ones(track.host_points))
+    factors = Factors(np.ones(len(kernels)), np.ones(track.host_points))
     for text, factor in scales.items():
         pattern = _Pattern(text)
         named = ops.named(partial(pattern.matches, "op"))
@@ -91,7 +91,6 @@ def _factors(schedule: Schedule, scales: Mapping[str, float], matched: Counter[t
         points = _with_helpers(schedule, np.append(ops.nearest(named) != NONE, False)[track.inner])
         inside = np.append(points[track.open], False)
         factors.points[points] *= factor
-        factors.ops[inside] *= factor
         factors.kernels[own | inside[kernels.launch]] *= factor
     return factors
 
@@ -124,7 +123,7 @@ def _leaders(timing: Timing, paths: Paths, count: int) -> list[dict[str, Any]]:
         totals: Counter[tuple[int, int, str]] = Counter()
         columns = (segments.lane, segments.cause, segments.node, segments.duration)
         for lane, cause, node, duration in zip(*(column[rows].tolist() for column in columns), strict=True):
-            totals[lane, cause, node_names[lane][node] if node >= 0 else names.BETWEEN_OPS] += duration
+            totals[lane, cause, node_names[lane][node] if node >= 0 else names.of_thread(cause)] += duration
         (lane, cause, name), time = totals.most_common(1)[0]
         leaders[walk] = {
             "next_rank": timing.ranks[lane].number,

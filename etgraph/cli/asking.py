@@ -115,17 +115,4 @@ def what_if(
             raise UsageError(f"--scale {pair!r} is not of the form GLOB=FACTOR, as in 'aten::mm=0.5'.")
     with options.open_store() as store:
         result = store.what_if(run, scales, rank=rank, step=step)
-    job = ["next_rank"] if any(row["rank"] is None for row in result) else []
-    columns = [
-        "run",
-        "rank",
-        "step",
-        "window_ns",
-        "predicted_ns",
-        "gain_share",
-        *job,
-        "next_cause",
-        "next_name",
-        "next_ns",
-    ]
-    show(result, form, everything=everything, columns=columns)
+    show(result, form, everything=everything, view=paths.what_if)

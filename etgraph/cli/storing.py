@@ -25,6 +25,12 @@ from etgraph.present.text import harmless
 @click.option("--salvage", is_flag=True, help="Keep the whole records of a truncated file.")
 @click.option("--step-marker", metavar="REGEX", help="Ops with such a name are the steps.")
 @click.option("--step", multiple=True, type=int, metavar="N", help="Store only this step. May be repeated.")
+@click.option(
+    "--comm-kernel",
+    multiple=True,
+    metavar="[COLLECTIVE=]REGEX",
+    help="Kernels with such a name communicate, as in 'all_reduce=my_ring'. May be repeated.",
+)
 @options.max_bytes
 @options.max_nesting
 @options.max_string
@@ -37,6 +43,7 @@ def ingest(
     salvage: bool,
     step_marker: str | None,
     step: tuple[int, ...],
+    comm_kernel: tuple[str, ...],
     max_bytes: str | None,
     max_nesting: int | None,
     max_string: str | None,
@@ -56,6 +63,7 @@ def ingest(
             salvage=salvage,
             step_marker=step_marker,
             steps=step,
+            comm_kernels=comm_kernel,
             limits=limits,
         )
         show(summary, form, columns=store._entry("summary").table)

@@ -19,6 +19,7 @@ from etgraph.graph.tables import RUN_NODE, Graph
 from etgraph.graph.totals import add_memory, add_totals
 from etgraph.model.columns import NONE, where
 from etgraph.model.kinds import OpKind
+from etgraph.version import ANALYSIS, __version__
 
 # The first warnings say what is wrong; a thousand ranks' worth would only swell the run's node.
 _KEPT_WARNINGS = 100
@@ -47,7 +48,7 @@ def build_graph(run: RunAnalysis) -> Graph:
         ):
             graph.link(kind, rank, nodes)
     if run.job_paths:
-        add_job_steps(graph, run.job_windows, run.job_paths, placed)
+        add_job_steps(graph, run.job_windows, run.job_paths, run.job_doubts, placed)
     add_collectives(graph, run, measures, placed)
     return graph
 
@@ -66,6 +67,8 @@ def _run_properties(run: RunAnalysis) -> dict[str, Any]:
     }
     times = [rank.recorded_at for rank in ranks if rank.recorded_at]
     return {
+        "version": __version__,
+        "analysis": ANALYSIS,
         "recorded_at": min((time.replace(tzinfo=time.tzinfo or timezone.utc) for time in times), default=None),
         "partial": any(rank.partial for rank in ranks),
         "ranks": len(ranks),

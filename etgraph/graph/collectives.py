@@ -11,12 +11,13 @@ from etgraph.analysis.blame import verdicts
 from etgraph.analysis.collectives import Collective, Member
 from etgraph.analysis.paths import Walker
 from etgraph.analysis.run import RunAnalysis
+from etgraph.analysis.track import Track
 from etgraph.graph import schema
 from etgraph.graph.events import Placed
 from etgraph.graph.measures import Measures
 from etgraph.graph.tables import Graph
 from etgraph.model import names
-from etgraph.model.columns import NONE, ints
+from etgraph.model.columns import NONE, ints, where
 from etgraph.model.intervals import Union
 from etgraph.model.kinds import Cause, KernelKind
 
@@ -99,20 +100,28 @@ def _explain_lateness(
         blame = verdicts(walker.segments(), len(late), analysis.track)
         for (_, row), cause, node in zip(late, blame.cause.tolist(), blame.node.tolist(), strict=True):
             row["late_name"], row["late_scope"], _ = measures[lane].describe(node)
-            if node >= 0 and node in analysis.marking.markers.values():
-                row["late_name"] = names.BETWEEN_OPS
+            if node < 0 or node in analysis.marking.markers.values():
+                row["late_name"] = names.of_thread(cause)
             row["late_cause"] = Cause(cause).text
 
 
 def _hidden(measures: Measures, member: Member, computing: dict[tuple[int, int | None], Union]) -> int:
     """The member's time under compute kernels of its device; without kernels, under the host's operators."""
-    ops, kernels = measures.track.ops, measures.track.kernels
+    kernels = measures.track.kernels
     device = int(kernels.device[member.row]) if member.on_device else None
     if (member.lane, device) not in computing:
         if len(kernels):
             rows = (kernels.kind == KernelKind.COMPUTE) & ((kernels.device == device) | np.bool_(device is None))
             computing[member.lane, device] = Union(kernels.start[rows], kernels.end[rows])
         else:
-            rows = ops.operator & (ops.nearest(measures.track.gloo) == NONE) & ~ops.named(lambda name: "c10d" in name)
-            computing[member.lane, device] = Union(ops.start[rows], ops.end[rows])
+            computing[member.lane, device] = _host_computing(measures.track)
     return computing[member.lane, device].within(member.start, member.end)
+
+
+def _host_computing(track: Track) -> Union:
+    """Inside operators, but not in the calls that issue a collective or wait for one, however deep those lie."""
+    ops = track.ops
+    communicating = track.gloo | ops.named(lambda name: "c10d" in name or name == names.COMM_RECORD)
+    working = (ops.nearest(ops.operator) != NONE) & (ops.nearest(communicating) == NONE)
+    points = where(np.append(working, False)[track.inner])
+    return Union(track.time[points], track.time[points + 1])

@@ -60,7 +60,9 @@ def _known(value: int) -> int | None:
 
 def _add_gaps(graph: Graph, measures: Measures, placed: Placed) -> None:
     gaps, path = measures.analysis.gaps, measures.analysis.paths.detail
-    running = (path.node >= len(measures.track.ops)) & ~np.isin(path.cause, (Cause.LAUNCH, Cause.DEVICE_GAP))
+    running = (path.node >= len(measures.track.ops)) & ~np.isin(
+        path.cause, (Cause.LAUNCH, Cause.DEVICE_GAP, Cause.UNRECORDED)
+    )
     columns = {
         "rank": measures.rank.number,
         "step": gaps.step,

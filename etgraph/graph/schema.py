@@ -31,13 +31,13 @@ CAUSES = {
     "host": "inside a host op or runtime call",
     "untraced": "between host ops: Python, garbage collection, sleeping",
     "input": "inside a data loader",
-    "launch": "from a launch call to the start of its work, on an idle stream or worker",
+    "launch": "from a launch call to the start of its work, on an idle stream or worker, up to a plausible latency",
     "compute": "in compute kernels",
     "copy": "in copies and memsets",
     "comm": "in collectives, once all ranks have arrived",
     "comm_wait": "in collectives, before the last rank arrived",
     "device_gap": "between queued kernels, with no cause in the trace",
-    "unrecorded": "on a rank whose recording does not cover that moment",
+    "unrecorded": "in what the recording lacks: a rank before its first event, or device work",
 }
 
 _RANK = {"rank": "The rank that it belongs to"}
@@ -51,6 +51,7 @@ _WINDOW = {
     "partial": "The step absorbs work from before the recording, or is a stub at its end",
     **{f"{cause}_ns": f"Time on the path {meaning}" for cause, meaning in CAUSES.items()},
     "inferred_ns": "Time on the path that lies inside inferred waits",
+    "doubts": "Sentences: why this step's verdict may be wrong. Absent on runs of release 0.1.0",
 }
 _TIMED = {
     "start_ns": "Start, from the run's origin",
@@ -94,6 +95,8 @@ RUN = NodeType(
         "tags": "List of `key=value`",
         "recorded_at": "When the trace was recorded. An execution trace alone has no time zone, and is taken as UTC",
         "ingested_at": "When the run was stored",
+        "version": "The release that wrote it. Absent for 0.1.0",
+        "analysis": "A number that rises whenever the same files would get other answers. Absent for 0.1.0",
         "partial": "Some records of its files were lost",
         "ranks": "Number of ranks",
         "world_size": "Ranks in the job, whether or not they were ingested",
@@ -205,7 +208,7 @@ OP = NodeType(
     {
         "Operator": "An operator with no operator above it. Data dependencies join these",
         "Annotation": "A `record_function` range",
-        "Runtime": "A call of the CUDA, HIP or other runtime or driver",
+        "Runtime": "A call of the CUDA, HIP or other runtime or driver, or their or the profiler's overhead",
         "Frame": "A Python frame or module call",
         "Comm": "`record_param_comms`, or a collective that Gloo runs",
         "Loader": "A call of a data loader's `__next__`",
@@ -315,9 +318,10 @@ TOTAL = NodeType(
         "name": "Their name. All Python frames count as `[python]`",
         "kind": "`op`, `annotation`, `runtime`, `frame`, or a kernel's kind",
         **_BACKWARD,
-        "count": "How many",
+        "count": "How many. A call on a tensor subclass counts once with the local call that does its work",
         "dur_ns": "Their duration. One directly inside another of its name is not counted again",
         "self_ns": "Their own time. Absent for kernels",
+        "idle_ns": "The part of that in which a helper thread was idle, or theirs waited for another. Absent if none",
         "device_ns": "The time of the kernels that they launched themselves",
         "critical_ns": "Their own time on the rank's path",
     },
@@ -419,6 +423,7 @@ FINDING = NodeType(
         "cost_ns": "The time that it takes",
         "critical_ns": "The part of that on the rank's critical path",
         "detail": "What was seen, in a few words",
+        "advice": "Advice for this finding, where the rule's usual one does not fit",
         "ids": "The `id` of some of the ops or kernels involved",
     },
     indexed=("Finding",),
@@ -454,8 +459,8 @@ WAITS_FOR = RelType(
     "Op|Kernel",
     "A wait that thread order, stream order and launches do not imply",
     {
-        "kind": "`sync`, `copy`, `event`, `queue_full`, `handover` or `worker`",
-        "inferred": "It comes from calls and timing, not from a `cuda_sync` record",
+        "kind": "`sync`, `copy`, `event`, `queue_full`, `poll`, `dispatch`, `handover` or `worker`",
+        "inferred": "It comes from calls and timing, not from a record of the wait",
         "at": "Which moment of the waiter waits: `start` or `end`",
         "until": "For which moment of the other: `start` or `end`",
         "wait_ns": "How long this held the waiter up; 0 if something else was later",

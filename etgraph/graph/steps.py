@@ -30,7 +30,7 @@ def add_steps(graph: Graph, measures: Measures, placed: Placed) -> Ints:
     chains = longest_chains(flow.feeds, members, marking.step, weight * 1024 + 1)
     by_step = groups(marking.step)
     untimed: list[dict[str, Any]] = [{"step": step} for step in marking.markers]
-    rows = _window_rows(analysis.windows, analysis.paths) if timed else untimed
+    rows = _window_rows(analysis.windows, analysis.paths, analysis.doubts) if timed else untimed
     for row in rows:
         own, chain = by_step.get(row["step"], ints()), chains.get(row["step"])
         row.update(ops=len(own), dataflow_ops=len(chain) if chain else None, partial=row.get("partial", False))
@@ -51,13 +51,15 @@ def add_steps(graph: Graph, measures: Measures, placed: Placed) -> Ints:
     return nodes
 
 
-def add_job_steps(graph: Graph, windows: list[JobWindow], paths: Paths, placed: list[Placed]) -> None:
-    nodes = graph.add_rows(schema.JOB_STEP, 0, _window_rows(windows, paths))
+def add_job_steps(
+    graph: Graph, windows: list[JobWindow], paths: Paths, doubts: list[list[str]], placed: list[Placed]
+) -> None:
+    nodes = graph.add_rows(schema.JOB_STEP, 0, _window_rows(windows, paths, doubts))
     graph.link(schema.HAS_STEP, RUN_NODE, nodes)
     _link_paths(graph, nodes, paths, placed.__getitem__)
 
 
-def _window_rows(windows: Sequence[Window | JobWindow], paths: Paths) -> list[dict[str, Any]]:
+def _window_rows(windows: Sequence[Window | JobWindow], paths: Paths, doubts: list[list[str]]) -> list[dict[str, Any]]:
     detail = paths.detail
     by_cause = add_up(detail.walk * len(Cause) + detail.cause, detail.duration, len(windows) * len(Cause))
     return [
@@ -67,10 +69,11 @@ def _window_rows(windows: Sequence[Window | JobWindow], paths: Paths) -> list[di
             "dur_ns": window.end - window.start,
             "partial": bool(window.partial),
             "inferred_ns": inferred,
+            "doubts": own,
             **{f"{cause.text}_ns": time for cause, time in zip(Cause, times, strict=True)},
         }
-        for window, inferred, times in zip(
-            windows, paths.inferred_ns, by_cause.reshape(-1, len(Cause)).tolist(), strict=True
+        for window, inferred, own, times in zip(
+            windows, paths.inferred_ns, doubts, by_cause.reshape(-1, len(Cause)).tolist(), strict=True
         )
     ]
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from etgraph.analysis.thread_waits import idle_time
 from etgraph.graph import schema
 from etgraph.graph.measures import Measures
 from etgraph.graph.tables import Graph, flag, known, objects, only, padded
@@ -21,7 +22,10 @@ def add_totals(graph: Graph, measures: Measures, place: int) -> None:
     codes = {FRAMES: 0}
     name = np.where(ops.kind == OpKind.FRAME, 0, encode(ops.name, codes))
     timed = measures.dur_ns != UNKNOWN
+    wrapper = measures.rank.op_details.wrapper
     repeated = (take(name, ops.parent) == name) | (ops.kind == OpKind.FRAME)
+    repeated |= take(name, take(ops.nearest(wrapper), ops.parent)) == name
+    idle = padded(idle_time(analysis.schedule, analysis.marking), len(ops))
     # A runtime call's kernels count for the op that made the call.
     launched = measures.by_launch(measures.rank.kernel_details.dur_ns)
     caller = ops.nearest(
@@ -36,7 +40,9 @@ def add_totals(graph: Graph, measures: Measures, place: int) -> None:
         (analysis.marking.step, analysis.scopes.inside, name, ops.kind),
         measures.rank.op_details.backward,
         dur_ns=only(timed & (ops.kind != OpKind.FRAME), np.where(repeated, 0, measures.dur_ns)),
+        count=(~wrapper).astype(np.int64),
         self_ns=measures.self_ns,
+        idle_ns=only(idle > 0, idle),
         device_ns=only(bool(len(kernels)), device),
         critical_ns=padded(measures.critical.ops, len(ops)),
     )
@@ -47,6 +53,7 @@ def add_totals(graph: Graph, measures: Measures, place: int) -> None:
         codes,
         (measures.kernel_step, measures.kernel_scope, encode(kernels.name, codes), kernels.kind + len(OpKind)),
         measures.kernel_backward,
+        count=filled(len(kernels), 1),
         dur_ns=measures.rank.kernel_details.dur_ns,
         critical_ns=padded(measures.critical.kernels, len(kernels)),
     )
@@ -75,7 +82,6 @@ def _add(
         "name": objects(list(codes))[name],
         "kind": _KINDS[kind],
         "backward": flag(in_backward != 0),
-        "count": np.diff(starts, append=len(order)),
     }
     for label, amount in amounts.items():
         recorded = np.logical_or.reduceat(amount[order] != UNKNOWN, starts)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 
+from etgraph.model.kinds import Cause
+
 STEP_MARKER = re.compile(r"^ProfilerStep#(\d+)$")
 COMM_RECORD = "record_param_comms"
 GROUP_INIT = "## process_group:init ##"
@@ -36,6 +38,9 @@ _DEVICE_OP = re.compile(
     r"^aten::_?(cudnn_(?!is_)|miopen_|\w*mps(_|$)|(scaled_dot_product_)?(flash|efficient|cudnn)_attention(?!\w*_cpu))"
     r"|^(nccl|xccl):[^:]"
 )
+_BLOCKING_FRAME = re.compile(
+    r"(^<built-in \w+ |: )_?(acquire|wait|sleep|select|poll|get|recv|read|accept|join)(_\w+)?\b"
+)
 _COLLECTIVES = {
     "allreduce": "all_reduce",
     "allgather": "all_gather",
@@ -51,6 +56,11 @@ _COLLECTIVES = {
     "scatter": "scatter",
     "reduce": "reduce",
 }
+
+
+def of_thread(cause: int) -> str:
+    """What a path's time outside any op is called."""
+    return NOT_RECORDED if cause == Cause.UNRECORDED else BETWEEN_OPS
 
 
 def is_loader(name: str) -> bool:
@@ -88,6 +98,11 @@ def is_comm(name: str) -> bool:
     return name == COMM_RECORD or is_gloo(name)
 
 
+def is_blocking_frame(name: str) -> bool:
+    """A Python function in which a thread with nothing to do spends its time."""
+    return _BLOCKING_FRAME.search(name) is not None
+
+
 def is_compilation(name: str) -> bool:
     return _COMPILATION.search(name) is not None
 
@@ -108,9 +123,27 @@ def is_sync(name: str) -> bool:
     return is_device_sync(name) or is_stream_sync(name) or is_event_sync(name)
 
 
+def is_familiar_call(name: str) -> bool:
+    """A call of CUDA or HIP, of which all that block are known."""
+    return name.startswith(("cu", "hip"))
+
+
+def is_query(name: str) -> bool:
+    """A call that asks whether device work is done, and does not wait."""
+    return "Query" in name
+
+
 def is_launch(name: str) -> bool:
     """A call that always has a kernel. Only its name can tell that one is missing."""
     return _LAUNCH.search(name) is not None
+
+
+def begins_capture(name: str) -> bool:
+    return "StreamBeginCapture" in name
+
+
+def ends_capture(name: str) -> bool:
+    return "StreamEndCapture" in name
 
 
 def is_device_op(name: str) -> bool:

@@ -7,6 +7,7 @@ import textwrap
 from collections.abc import Sequence
 from typing import Any
 
+from etgraph.present.doubts import doubt_lines
 from etgraph.present.tables import Layout, Row, by, table
 from etgraph.present.text import duration, harmless, percent, short_name, shorten
 
@@ -132,7 +133,7 @@ def verdict(rows: Sequence[Row], layout: Layout) -> list[str]:
         f"The median step went {_from_to(step['base_ns'], step['new_ns'])}. "
         f"The threshold allows {duration(step['threshold_ns'])}, and noise {noise}."
     )
-    lines = [*_wrapped(f"{step['run']} {outcome} against {against}.", layout), ""]
+    lines = [*_wrapped(f"{step['run']} {outcome} against {against}.", layout), *doubt_lines(step["doubts"], layout), ""]
     lines += _wrapped(text, layout, "ok    " if step["passed"] else "FAIL  ")
     if step["detail"]:
         lines += _wrapped(f"Cause: {step['detail']}.", layout, " " * 6)

@@ -33,6 +33,8 @@ def _summed(places: Sequence[Row]) -> dict[str, Any]:
         return sum(values) if values else None
 
     sums = {column: total(column) for column in ("count", "cost_ns", "critical_ns", "critical_share")}
+    # Places can overlap, as when two of them explain one idle stretch.
+    sums["critical_share"] = sums["critical_share"] and min(sums["critical_share"], 1.0)
     return {**max(places, key=_weight), **sums, "scope": common_scope(places)}
 
 

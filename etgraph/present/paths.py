@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from etgraph.graph.schema import CAUSES
-from etgraph.present.tables import Layout, Row, by, common_scope, table
+from etgraph.present.doubts import doubt_lines, summarised
+from etgraph.present.tables import Layout, Row, by, common_scope, plain, table
 from etgraph.present.text import duration, harmless, percent
 
 _CONTRIBUTORS = 12
@@ -23,7 +24,7 @@ CAUSE_LABELS = {
     "comm": "collective transfer",
     "comm_wait": "waiting for other ranks",
     "device_gap": "gaps between queued kernels",
-    "unrecorded": "outside the recording",
+    "unrecorded": "what the recording lacks",
 }
 
 
@@ -36,14 +37,15 @@ def critical_path(rows: Sequence[Row], layout: Layout) -> list[str]:
     return lines[1:] or ["No rows."]
 
 
-def _timed(rows: Sequence[Row], layout: Layout) -> list[str]:
-    steps = by(rows, "step")
-    firsts = [own[0] for own in steps.values()]
+def _timed(every: Sequence[Row], layout: Layout) -> list[str]:
+    """Partial steps are listed, but are summed only if there are no others."""
+    steps, rows = by(every, "step"), [row for row in every if not row["partial"]] or every
+    firsts = [own[0] for own in by(rows, "step").values()]
     total, job = sum(row["window_ns"] for row in firsts), rows[0]["path"] == "job"
     span = (
         f"step {firsts[0]['step']},"
-        if len(steps) == 1
-        else f"{len(steps)} steps of {duration(total / len(steps))} on average,"
+        if len(firsts) == 1
+        else f"{len(firsts)} steps of {duration(total / len(firsts))} on average,"
     )
     whose = "the job's path" if job else f"rank {rows[0]['rank']}"
     causes = sorted(((_time(own), cause) for (cause,), own in by(rows, "cause").items()), reverse=True)
@@ -57,7 +59,9 @@ def _timed(rows: Sequence[Row], layout: Layout) -> list[str]:
         }
         for time, cause in causes
     ]
-    lines = [f"{harmless(rows[0]['run'])}, {whose}: {span} {duration(total)} in all", ""]
+    left_out = f", without {len(steps) - len(firsts)} partial" if len(firsts) < len(steps) else ""
+    lines = [f"{harmless(rows[0]['run'])}, {whose}: {span} {duration(total)} in all{left_out}"]
+    lines += [*doubt_lines(summarised(firsts), layout), ""]
     lines += table(["cause", "time_ns", "share", "bar", "what"], by_cause, layout.width, {"bar": " ", "what": " "})
     columns = (
         ["rank"] * job
@@ -71,7 +75,7 @@ def _timed(rows: Sequence[Row], layout: Layout) -> list[str]:
             for own in steps.values()
         ]
         lines += ["", *step_table(per_step, layout, most=_STEPS)]
-    return [*lines, "", *footnote(firsts, layout)]
+    return [*lines, "", *footnote([own[0] for own in steps.values()], layout)]
 
 
 def _time(rows: Sequence[Row]) -> int:
@@ -120,19 +124,27 @@ def step_table(rows: Sequence[Row], layout: Layout, *, most: int, keys: Sequence
 def step_breakdown(rows: Sequence[Row], layout: Layout) -> list[str]:
     lines: list[str] = []
     for (run,), own in by(rows, "run").items():
-        lines += ["", harmless(run), *step_table(own, layout, most=layout.rows, keys=["rank"]), *footnote(own, layout)]
+        lines += ["", harmless(run), *doubt_lines(summarised(own), layout)]
+        lines += [*step_table(own, layout, most=layout.rows, keys=["rank"]), *footnote(own, layout)]
     return lines[1:] or ["No rows."]
 
 
 def footnote(steps: Sequence[Row], layout: Layout) -> list[str]:
-    total = sum(step["window_ns"] for step in steps) or 1
+    whole = [step for step in steps if not step["partial"]] or steps
+    total = sum(step["window_ns"] for step in whole) or 1
     inferred, unexplained = (
-        percent(sum(step[key] for step in steps) / total) for key in ("inferred_ns", "unexplained_ns")
+        percent(sum(step[key] for step in whole) / total) for key in ("inferred_ns", "unexplained_ns")
     )
     text = f"{inferred} of the path rests on inferred waits, and {unexplained} is unexplained."
     if partial := sorted({step["step"] for step in steps if step["partial"]}):
         text += f" Partial (*): step {', '.join(map(str, partial))}, which absorbs earlier work or is cut short."
     return textwrap.wrap(text, layout.width)
+
+
+def what_if(rows: Sequence[Row], layout: Layout) -> list[str]:
+    job = ["next_rank"] if any(row["rank"] is None for row in rows) else []
+    columns = ["run", "rank", "step", "window_ns", "predicted_ns", "gain_share", *job]
+    return plain([*columns, "next_cause", "next_name", "next_ns"], rows, layout) + doubt_lines(summarised(rows), layout)
 
 
 def _chain(rows: Sequence[Row], layout: Layout) -> list[str]:

@@ -15,9 +15,13 @@ from etgraph.store.catalogue import Query
 from etgraph.store.connection import Connection
 from etgraph.store.findings import ensure_findings, plan_checks
 from etgraph.store.runs import Run
+from etgraph.version import ANALYSIS
 
 FINDINGS_QUERY = "anti-patterns"
 _ABOUT_TIME = (FINDINGS_QUERY, "critical-path", "step-breakdown", "stragglers", "collectives")
+_COMPARING = ("diff", "check", "trend")
+# These rest on the paths too, but have no column for their doubts.
+_WITHOUT_DOUBTS = (FINDINGS_QUERY, "stragglers", "diff", "trend")
 _NAMED = 4
 
 
@@ -47,6 +51,10 @@ def ask(
     notes = [f"{run.name} is partial: records of its files were lost." for run in selection.runs if run.partial]
     if query.advice or query.name in _ABOUT_TIME:
         notes += caveats(selection.runs)
+    if query.name in _COMPARING:
+        notes += _unlike(selection.runs)
+    if query.advice or query.name in _WITHOUT_DOUBTS:
+        notes += _in_doubt(connection, selection)
     if query.advice or query.name == FINDINGS_QUERY:
         rules = [query] if query.advice else [entry for entry in catalogue.values() if entry.advice]
         checks = plan_checks(rules, params, selection.step)
@@ -70,20 +78,50 @@ def ask(
 
 def caveats(runs: Sequence[Run]) -> list[str]:
     """What colours every answer about where these runs' time goes."""
-    incomplete = [
-        f"{run.name} ({run.ranks} of {run.world_size})"
-        for run in runs
-        if "collectives" in run.has and run.ranks < (run.world_size or 0)
-    ]
     found = {
-        "Ranks are missing from {}, so waiting for those counts as comm.": incomplete,
         "The times of {} were taken with an execution trace on, which can make host work many times slower. "
         "For true times, capture with --no-execution-trace too.": [run.name for run in runs if run.same_recording],
+        "{} came from an older analysis, which misjudged more and had fewer doubts. Ingest the files again.": [
+            run.name for run in runs if run.analysis < ANALYSIS and "timeline" in run.has
+        ],
         "{} has no timed events and no data dependencies.": [
             run.name for run in runs if not {"timeline", "execution trace"} & set(run.has)
         ],
     }
-    return [text.format(_listed(names)) for text, names in found.items() if names]
+    return missing_ranks(runs) + [text.format(_listed(names)) for text, names in found.items() if names]
+
+
+def missing_ranks(runs: Sequence[Run]) -> list[str]:
+    incomplete = [
+        f"{run.name} ({(run.world_size or 0) - run.ranks} missing, {run.ranks} recorded)"
+        for run in runs
+        if "collectives" in run.has and run.ranks < (run.world_size or 0)
+    ]
+    return [f"Ranks are missing from {_listed(incomplete)}, so waiting for those counts as comm."] * bool(incomplete)
+
+
+def _unlike(runs: Sequence[Run]) -> list[str]:
+    by_analysis: dict[int, list[Run]] = defaultdict(list)
+    for run in runs:
+        by_analysis[run.analysis].append(run)
+    if len(by_analysis) < 2:
+        return []
+    parts = [f"{_listed([run.name for run in own])} by {own[0].version}" for _, own in sorted(by_analysis.items())]
+    return [
+        f"warning: these runs differ in analysis ({'; '.join(parts)}), so a change may be etgraph's and not the job's. "
+        "Ingest the older ones again."
+    ]
+
+
+def _in_doubt(connection: Connection, selection: Selection) -> list[str]:
+    rows = connection.read(
+        "UNWIND $ids AS id MATCH (r:EtgraphRun {id: id})-[:HAS_RANK]->()-[:HAS_STEP]->(s:Step) "
+        "WHERE size(s.doubts) > 0 AND coalesce(s.rank = $rank, true) AND coalesce(s.step = $step, NOT s.partial) "
+        "RETURN DISTINCT r.name AS name ORDER BY name",
+        {"ids": [run.id for run in selection.runs], "rank": selection.rank, "step": selection.step},
+    )
+    names = _listed([row["name"] for row in rows])
+    return [f"Steps of {names} are in doubt. `etgraph query step-breakdown` says why."] if rows else []
 
 
 def check_exists(connection: Connection, selection: Selection) -> None:

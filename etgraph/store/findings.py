@@ -22,7 +22,7 @@ _MOST_IDS = 50
 _PARALLEL_RULES = 4
 _KINDS: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(("rank", "count", "cost_ns", "critical_ns"), (int, float)),
-    **dict.fromkeys(("name", "scope", "source", "detail"), str),
+    **dict.fromkeys(("name", "scope", "source", "detail", "advice"), str),
     "ids": list,
 }
 

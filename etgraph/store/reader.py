@@ -91,6 +91,16 @@ def read_run(connection: Connection, run: Run) -> StoredRun:
     return stored
 
 
+def read_doubts(connection: Connection, run: Run, rank: int | None) -> dict[int, list[str]]:
+    """By step: those of one rank, or of the job."""
+    rows = connection.read(
+        f"MATCH (s:{'JobStep' if rank is None else 'Step'} {{run_id: $run}}) WHERE coalesce(s.rank = $rank, true) "
+        "RETURN s.step AS step, coalesce(s.doubts, []) AS doubts",
+        {"run": run.id, "rank": rank},
+    )
+    return {row["step"]: row["doubts"] for row in rows}
+
+
 def _columns(names: list[str], parts: list[Row]) -> dict[str, Any]:
     columns = {name: [value for part in parts for value in part[name]] for name in names if name != "part"}
     order = np.argsort(ints(columns["id"]))

@@ -24,13 +24,16 @@ class Run:
     ingested_at: datetime
     world_size: int | None = None
     same_recording: bool = False
+    version: str = "0.1.0"
+    analysis: int = 1
 
 
 def list_runs(connection: Connection) -> list[Run]:
     rows = connection.read(
         "MATCH (r:EtgraphRun) RETURN r.id AS id, r.name AS name, r.tags AS tags, r.ranks AS ranks, r.has AS has, "
         "r.partial AS partial, r.recorded_at AS recorded_at, r.ingested_at AS ingested_at, "
-        "r.world_size AS world_size, r.same_recording AS same_recording ORDER BY name"
+        "r.world_size AS world_size, r.same_recording AS same_recording, "
+        "coalesce(r.version, '0.1.0') AS version, coalesce(r.analysis, 1) AS analysis ORDER BY name"
     )
     return [Run(**row) for row in rows]
 

@@ -44,7 +44,8 @@ _SEGMENT = {
     "cause": "c.cause",
     **_own("id", "rank", "device", "stream"),
     "between": "n:Thread",
-    "name": "CASE WHEN n:Thread THEN '[between ops]' ELSE n.name END",
+    "name": "CASE WHEN NOT n:Thread THEN n.name WHEN c.cause = 'unrecorded' THEN '[not recorded]' "
+    "ELSE '[between ops]' END",
     "scope": "coalesce(CASE WHEN c.cause = 'untraced' THEN n.inner_scope END, n.scope)",
 }
 

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from etgraph.errors import UsageError
 from etgraph.present.comparison import main_cause
 from etgraph.result import Result
+from etgraph.store.asking import missing_ranks
 from etgraph.store.findings import Check, ensure_findings, plan_checks
 from etgraph.store.runs import Run, one_run, select_runs
 from etgraph.tasks.diff import answer, comparable
@@ -37,6 +38,7 @@ def check(
         if len(bases) < len(others):
             untimed = ", ".join(run.name for run in others if run not in bases)
             notes.append(f"Left out of the baseline, for lack of a timeline: {untimed}.")
+        notes += missing_ranks(runs)
         result = _verdict(store, judged, bases, threshold, rank)
         return runs, Result(result.columns, result.rows, result.notes + notes)
 

@@ -20,6 +20,7 @@ from etgraph.graph.tables import Graph
 from etgraph.link.assemble import assemble
 from etgraph.link.excerpt import excerpt
 from etgraph.link.pairing import check_distinct, pair_files
+from etgraph.model.communication import Pattern
 from etgraph.progress import Reporter
 
 _SUFFIXES = re.compile(r"(\.(gz|bz2|xz|tgz|tar|zip|json|trace|pt|et))+$", re.IGNORECASE)
@@ -61,6 +62,7 @@ def prepare(
     reporter: Reporter,
     phases: Phases,
     steps: Collection[int] = (),
+    comm_kernels: Sequence[Pattern] = (),
 ) -> Graph:
     with without_collection():
         with phases.timing("read"):
@@ -70,7 +72,9 @@ def prepare(
             ranks = []
             while pairs:
                 # Each pair's raw values are let go as soon as its rank is built.
-                ranks.append(assemble(excerpt(pairs.pop(0), steps, step_marker) if steps else pairs.pop(0)))
+                ranks.append(
+                    assemble(excerpt(pairs.pop(0), steps, step_marker) if steps else pairs.pop(0), comm_kernels)
+                )
                 advance(1)
         with phases.timing("analyse"), reporter.task("Analysing"):
             return build_graph(analyse(ranks, step_marker))

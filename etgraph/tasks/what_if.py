@@ -11,7 +11,7 @@ from etgraph.progress import Reporter
 from etgraph.result import Result
 from etgraph.store.asking import Selection, caveats, check_exists
 from etgraph.store.connection import Connection
-from etgraph.store.reader import read_run
+from etgraph.store.reader import read_doubts, read_run
 from etgraph.store.runs import Run
 
 COLUMNS = {
@@ -29,6 +29,7 @@ COLUMNS = {
     "inferred_ns": "How much of the recorded path lies inside inferred waits",
     "predicted_inferred_ns": "The same for the new path",
     "partial": "The step is partial",
+    "doubts": "Why the recorded path, and so the prediction, may be wrong",
 }
 
 
@@ -56,7 +57,12 @@ def what_if(
         rows, notes = predict(
             Timing(stored.ranks, stored.collectives), scales, None if rank is None else numbers.index(rank)
         )
-    rows = [{"run": run.name, "rank": rank, **row} for row in rows if step in (None, row["step"])]
+    doubts = read_doubts(connection, run, rank)
+    rows = [
+        {"run": run.name, "rank": rank, **row, "doubts": doubts.get(row["step"], [])}
+        for row in rows
+        if step in (None, row["step"])
+    ]
     shares = [
         sum(row[part] for row in rows) / (sum(row[whole] for row in rows) or 1)
         for part, whole in (("inferred_ns", "window_ns"), ("predicted_inferred_ns", "predicted_ns"))

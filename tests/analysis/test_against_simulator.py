@@ -1,5 +1,5 @@
 import pytest
-from analysis import simulator
+from analysis import damage, simulator
 from analysis.analysing import analysed, assert_tiles, by_cause, predicted
 from hypothesis import given
 from hypothesis import strategies as st
@@ -75,3 +75,13 @@ def test_slack_is_the_longest_harmless_delay(seed, data):
 
     assert ends(slack) == ends(0)
     assert ends(slack + 1) != ends(0)
+
+
+@pytest.mark.parametrize("kind", damage.DAMAGES, ids=lambda kind: kind.__name__)
+def test_a_damaged_recording_is_right_or_in_doubt(kind):
+    judged = [(verdict, seed) for seed in range(60) for verdict, _ in damage.verdicts(seed, kind)]
+    # Seed 1 has a sync of 2.8 us that waits for 1.6 us. Once it is removed, nothing in the trace shows that tie.
+    assert [seed for verdict, seed in judged if verdict == "off"] == ([1] if kind is damage.waits_removed else [])
+    # Doubting everything would pass the line above.
+    sure = sum(verdict == "right" for verdict, _ in judged) / len(judged)
+    assert sure >= {damage.kernels_lost: 0.03, damage.start_cut_off: 0.6}.get(kind, 0.85)

@@ -303,14 +303,12 @@ def test_a_kernel_can_wait_for_another_device(records):
     assert predicted(run, {"first": 0.5}) == [1_507_000]
 
 
-def test_a_sync_on_missing_kernels_and_a_marker_that_covers_little_are_warned_of():
+def test_a_marker_that_covers_little_is_warned_of():
     t = Trace()
-    t.runtime("cudaDeviceSynchronize", 9000)
+    t.call("aten::mm", us=9000)
     t.call("aten::add", us=1000)
-    assert [warning.partition(": ")[2][:44] for warning in analysed(t, marker="add").warnings] == [
-        "the steps cover only 10% of it. --step-marke",
-        "1 sync call(s) block for 9.0 ms in which no ",
-    ]
+    (warning,) = analysed(t, marker="add").warnings
+    assert "the steps cover only 10% of it" in warning
 
 
 def test_syncs_over_many_streams_make_few_waits():

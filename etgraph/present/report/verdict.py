@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from statistics import median
 from typing import Any, NamedTuple
 
-from etgraph.model.names import BETWEEN_OPS, STEP_MARKER
+from etgraph.model.names import BETWEEN_OPS, NOT_RECORDED, STEP_MARKER
 from etgraph.present.colours import CAUSE_COLOURS
+from etgraph.present.doubts import device_unseen, summarised
 from etgraph.present.paths import CAUSE_LABELS
 from etgraph.present.report.contents import Detail
 from etgraph.present.report.markup import Html, cause, join, named_in, note, plural, tag
@@ -20,6 +21,10 @@ _STRAGGLING_SHARE = 0.15
 _INFLATED = (
     " An execution trace was recorded with this timeline, which inflates host time, most of all where ops are many and "
     "small. For true times and shares, record again with etgraph capture --no-execution-trace."
+)
+_UNSEEN = (
+    "The trace cannot say whether the host or the device limits the step",
+    "Record again with the device's activities on, and check that the timeline shows its kernels and the syncs.",
 )
 
 
@@ -62,7 +67,7 @@ _OTHER_LIMITS = (
     ),
     _Limit(
         ("device_gap", "unrecorded"),
-        "unexplained gaps",
+        "what the trace does not explain",
         "The trace does not explain most of the step",
         "Work is missing from the recording, as happens inside graph launches. Record without them, or for longer.",
     ),
@@ -148,9 +153,15 @@ def verdict(detail: Detail) -> Html:
     ]
     if straggler := _straggler(detail):
         title, remedy = f"Rank {straggler['rank']} holds up the other ranks", _lateness(detail, straggler)
+    doubts = summarised(steps)
+    if {"host", "untraced", "input"} & set(first.causes) and device_unseen(steps):
+        title, remedy = _UNSEEN
+    if 2 * sum(bool(step["doubts"]) for step in steps) > len(steps) and title != _UNSEEN[0]:
+        title = f"In doubt: {title[0].lower()}{title[1:]}"
     return tag(
         "section",
         tag("h2", title),
+        tag("ul", *(tag("li", tag("b", "Doubt. "), doubt) for doubt in doubts), id="doubts") if doubts else None,
         tag("p", *text),
         tag("p", remedy),
         _shares(times, total),
@@ -164,6 +175,8 @@ def _listed(parts: list[str]) -> str:
 
 
 def _place(row: Row) -> Html:
+    if row["name"] == NOT_RECORDED:
+        return join(["the time before its recording began"])
     if row["name"] == BETWEEN_OPS or STEP_MARKER.match(row["name"]):
         return join(["code outside any op or annotation"])
     return named_in(row["name"], row["scope"])

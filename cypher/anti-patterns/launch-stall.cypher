@@ -1,0 +1,32 @@
+// A single launch call holds up the host for a long time, and not because it waits for the device.
+// The profiler's own work inside the call does not count.
+// needs: kernels
+// param min_ns = 5000000: The shortest stall. A launch takes microseconds, and a large graph's a few milliseconds
+// param min_share = 0.05: The least share of the steps that the stalls take together, as for input-stall
+// column cost_ns: The time in those calls
+// advice: A kernel's first launch loads or compiles its code: warm up with the same shapes before you measure or serve,
+//   and install a build for this GPU's architecture. If it recurs, look for another thread that is in the driver then.
+MATCH (r:Run) WHERE r.name IN $runs
+MATCH (call:Runtime {run_id: r.id}) USING INDEX SEEK call:Runtime(run_id)
+WHERE call.dur_ns >= $min_ns AND call.step = coalesce($step, call.step)
+  AND EXISTS { (call)-[:LAUNCHES]->(k) WHERE k.kind <> 'copy' }
+  AND NOT EXISTS { (call)-[w:WAITS_FOR]->() WHERE 2 * w.wait_ns > call.dur_ns }
+CALL (call) {
+  MATCH (call)-[:CALLS*0..]->(part) WHERE NOT part.name ENDS WITH '[profiler overhead]'
+  RETURN sum(part.self_ns) AS cost, sum(part.critical_ns) AS critical
+}
+WITH r, call, cost, critical, coalesce(head([(call)<-[:CALLS*]-(o:Operator) | o]), call) AS o WHERE cost >= $min_ns
+ORDER BY cost DESC
+WITH r, call.rank AS rank, o.name AS name, o.scope AS scope, count(*) AS count, sum(cost) AS cost,
+     sum(critical) AS critical, min(o.source) AS source, collect(call.id) AS ids,
+     head(collect(call.name + ' takes ' + toString(cost / 1000000) + ' ms')) AS detail
+WITH r, rank, {name: name, scope: scope, count: count, cost: cost, critical: critical, source: source,
+               detail: detail, ids: ids} AS place
+WITH r, rank, collect(place) AS places, sum(place.critical) AS lost
+CALL (r, rank) {
+  MATCH (r)-[:HAS_RANK]->(:Rank {rank: rank})-[:HAS_STEP]->(s:Step) WHERE s.step = coalesce($step, s.step)
+  RETURN sum(s.dur_ns) AS total
+}
+UNWIND CASE WHEN lost > $min_share * total THEN places END AS p
+RETURN r.name AS run, rank, p.name AS name, p.scope AS scope, p.count AS count, p.cost AS cost_ns,
+       p.critical AS critical_ns, p.source AS source, p.detail AS detail, p.ids AS ids
