@@ -1,5 +1,6 @@
 """Rules on one timeline. A launch call takes 2 µs, and its kernel starts 5 µs after the call on an idle stream."""
 
+import pytest
 from rule_cases import backward, found, in_place, steps
 
 LOADER = "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"
@@ -363,3 +364,42 @@ def test_conv_layout(store, ingest):
 
 def test_conv_layout_spares_a_convolution_in_either_layout(store, ingest):
     assert found(store, ingest(running("sm80_xmma_fprop_implicit_gemm_nhwckrsc_nchw")), "conv-layout") == []
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "advice"),
+    [
+        ("aten::conv1d", (), "Conv2d of height 1"),
+        ("aten::conv2d", (), "channels_last)."),
+        ("aten::convolution_backward", (2, 3, 4, 4, 4), "channels_last_3d)."),
+    ],
+)
+def test_conv_layout_advises_by_the_number_of_dimensions(store, ingest, name, shape, advice):
+    t = Trace()
+    with t.op(name, [t.tensor(*shape)]):
+        t.launch("void cudnn::ops::nchwToNhwcKernel<__half>", 100)
+    (row,) = store.query("conv-layout", runs=ingest(t))
+    assert advice in row["advice"] and "Conv3d" not in row["advice"]
+
+
+def stalling(overhead):
+    def step(t, _):
+        t.launch("first", 10)
+        with t.op("aten::conv2d"):
+            if overhead:
+                t.event("overhead", overhead, t.now + 10, 19_980, tid=0)
+            call = t.runtime("cudaLaunchKernel", 20_000)
+        t.kernel("conv", t.now + 5, 100, call)
+
+    return steps(step)
+
+
+@pytest.mark.parametrize("overhead", [None, "Lazy Function Loading"])
+def test_launch_stall(store, ingest, overhead):
+    run = ingest(stalling(overhead))
+    assert found(store, run, "launch-stall") == [("", "aten::conv2d", 1, 20_000, 20_000)]
+    assert found(store, run, "device-starved") == []
+
+
+def test_launch_stall_spares_the_profilers_own_work(store, ingest):
+    assert found(store, ingest(stalling("Activity Buffer Request")), "launch-stall") == []
