@@ -1,6 +1,7 @@
 """Rules on one timeline. A launch call takes 2 µs, and its kernel starts 5 µs after the call on an idle stream."""
 
 import pytest
+from builder import Trace
 from rule_cases import backward, found, in_place, steps
 
 LOADER = "enumerate(DataLoader)#_SingleProcessDataLoaderIter.__next__"
