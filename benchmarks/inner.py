@@ -86,7 +86,7 @@ def writers(folder):
     graph, seconds = graph_of(folder, Phases()), {}
     gc.disable()
     with etgraph.connect() as store:
-        connection = store._connection
+        connection = store._session.connection
         connection.write("CREATE INDEX keyed IF NOT EXISTS FOR (n:Keyed) ON (n.key)")
         connection.write("CALL db.awaitIndexes()")
         for turn in range(2):

@@ -7,41 +7,33 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from contextlib import suppress
 from pathlib import Path
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
-from etgraph.errors import ServerError, UsageError
+from etgraph.errors import UsageError
 from etgraph.formats.limits import Limits
 from etgraph.progress import Reporter
 from etgraph.result import Result
 from etgraph.server import Endpoint, locate
 from etgraph.server.endpoint import parse_endpoint
-from etgraph.store.catalogue import Query, find_query, load_catalogue
+from etgraph.store.catalogue import find_query
+from etgraph.store.session import Session
 
 if TYPE_CHECKING:
-    from etgraph.store.connection import Connection
     from etgraph.store.runs import Run
 
-T = TypeVar("T")
 PathLike = str | os.PathLike[str]
 Texts = str | Iterable[str] | None
 Tags = Mapping[str, Any] | Texts
-
-_ATTEMPTS = 5
-_LONGEST_NAME = 200
-# Files this small are read before the server is asked anything, so that a bad one is refused without starting it.
-_QUICK_READ_BYTES = 2**20
+Detail = int | str | Iterable[int | str] | None
 
 
 class Store:
     """A connection to the runs in one Neo4j database. Make one with `connect`; it connects on first use."""
 
     def __init__(self, find: Callable[[], Endpoint], queries: list[Path], reporter: Reporter) -> None:
-        self._find, self._query_folders, self._reporter = find, queries, reporter
-        self._opened: Connection | None = None
-        self._exists = False
+        self._session = Session(lambda _: find(), queries, reporter)
 
     def __enter__(self) -> Store:
         return self
@@ -53,9 +45,7 @@ class Store:
 
     def close(self) -> None:
         """Close the connection. A private server keeps running for the next command."""
-        if self._opened is not None:
-            self._opened.close()
-            self._opened = None
+        self._session.close()
 
     def ingest(
         self,
@@ -69,62 +59,66 @@ class Store:
         steps: Iterable[int] | None = None,
         limits: Limits | None = None,
         comm_kernels: Texts = None,
+        detail: Detail = None,
+        sources: bool = True,
+        jobs: int | None = None,
+        scheduler: str | None = None,
     ) -> Result:
         """Store files, folders or archives as one run, whole or not at all; or only `steps`. Returns its `summary`."""
-        from etgraph.formats.sources import find_files
-        from etgraph.model.communication import parse_patterns
-        from etgraph.store import lifecycle, migrations, writer
-        from etgraph.tasks import ingest
+        from etgraph.formats.sources import find_files, shown
+        from etgraph.tasks.ingest import Request, default_name, ingest
+        from etgraph.tasks.recipe import Recipe, parse_detail
 
-        given, phases = _paths(paths), ingest.Phases()
+        given = _paths(paths)
         files = find_files(given)
         # The summary comes from the catalogue, and a bad file there must not fail an ingest that has been stored.
-        self._catalogue()
-        name = ingest.default_name(given) if run is None else run
-        if not name.strip() or len(name) > _LONGEST_NAME or not name.isprintable():
-            raise UsageError(f"{name[:80]!r} cannot name a run. Give --run up to {_LONGEST_NAME} printable characters.")
-        properties, pattern = {"name": name, "tags": _tags(tags)}, ingest.step_pattern(step_marker)
-
-        def check_name() -> None:
-            if any(stored.name == name for stored in self._runs()) and not replace:
-                raise lifecycle.name_taken(name)
-
-        quick = sum(file.size for file in files) <= _QUICK_READ_BYTES
-        if not quick:
-            check_name()
-        graph = ingest.prepare(
-            given,
-            files,
-            limits=limits or Limits(),
-            salvage=salvage,
-            step_marker=pattern,
-            steps=set(steps or ()),
-            comm_kernels=parse_patterns(_texts(comm_kernels)),
-            reporter=self._reporter,
-            phases=phases,
-        )
-        if quick:
-            check_name()
-        for warning in graph.run["warnings"]:
-            self._reporter.warn(warning)
-        if not self._exists:
-            migrations.create_store(self._connection)
-        self._sweep()
-        with phases.timing("write"), ingest.without_collection():
-            writer.write_run(self._connection, graph, properties, self._reporter, replace=replace)
-        if replace:
-            # The run is stored. If clearing its predecessor fails, a later command does it.
-            with suppress(ServerError):
-                self._sweep()
+        self._session.catalogue()
+        name, chosen = default_name(given) if run is None else run, sorted(map(int, set(steps or ())))
+        recipe = Recipe(salvage, step_marker, chosen, _texts(comm_kernels), parse_detail(detail), limits or Limits())
+        request = Request(name, _tags(tags), recipe, replace, None, sources, jobs, scheduler)
+        notes = ingest(self._session, files, ", ".join(map(shown, given)), request)
         summary = self.query("summary", runs=name)
-        timings = ", ".join(f"{phase} {seconds:.1f} s" for phase, seconds in phases.items())
-        return Result(summary.columns, summary.rows, [f"Stored {name}: {graph.size:,} nodes ({timings})."])
+        return Result(summary.columns, summary.rows, notes)
+
+    def rebuild(
+        self,
+        runs: Texts,
+        *,
+        detail: Detail = None,
+        step_marker: str | None = None,
+        steps: Iterable[int] | None = None,
+        comm_kernels: Texts = None,
+        jobs: int | None = None,
+    ) -> Result:
+        """Build the runs that match the globs again from their kept files; with None, all that have them.
+
+        Names, tags and dates stay, and so does each option that is not given. An empty one returns to the default.
+        Returns those runs' rows of `runs`.
+        """
+        from etgraph.tasks.rebuild import rebuild
+        from etgraph.tasks.recipe import parse_detail
+
+        changes: dict[str, Any] = {
+            "detail": None if detail is None else parse_detail(detail),
+            "steps": None if steps is None else sorted(map(int, set(steps))),
+            "comm_kernels": None if comm_kernels is None else [text for text in _texts(comm_kernels) if text],
+        }
+        changes = {name: value for name, value in changes.items() if value is not None}
+        changes |= {} if step_marker is None else {"step_marker": step_marker or None}
+        globs = None if runs is None else _texts(runs)
+        if globs == []:
+            raise UsageError("Name the runs to build again, or pass --all.")
+        names, notes = rebuild(self._session, globs, changes, jobs)
+        listed = self.runs()
+        return Result(listed.columns, [row for row in listed if row["run"] in names], notes)
 
     def ingest_demo(self) -> list[str]:
         """Store the small traces that ship with etgraph, unless they are there. Returns the runs' names."""
-        from etgraph.tasks.demo import ingest_demo
+        from etgraph.tasks.demo import SOURCES, missing_demos
 
-        return ingest_demo(self)
+        for name, folder in missing_demos({row["run"]: row["tags"] for row in self.runs()}).items():
+            self.ingest(folder, run=name, tags={"demo": SOURCES[name]})
+        return list(SOURCES)
 
     def runs(self, runs: Texts = None, *, tags: Tags = None) -> Result:
         """The stored runs, or those that match the globs and tags."""
@@ -135,13 +129,13 @@ class Store:
         from etgraph.store import lifecycle
         from etgraph.store.runs import unknown_run
 
-        stored = {run.name: run for run in self._runs()}
+        stored = {run.name: run for run in self._session.runs()}
         names = list(dict.fromkeys(_texts(runs)))
         for name in names:
             if name not in stored:
                 raise unknown_run(name, list(stored.values()))
-        lifecycle.retire(self._connection, [stored[name].id for name in names])
-        self._sweep()
+        lifecycle.retire(self._session.connection, [stored[name].id for name in names])
+        self._session.sweep()
         return names
 
     def catalogue(self) -> Result:
@@ -155,14 +149,14 @@ class Store:
                 "params": {name: param.default for name, param in query.own_params.items()},
             }
             for query in sorted(
-                self._catalogue().values(), key=lambda query: (query.kind == "drawing", query.kind, query.name)
+                self._session.catalogue().values(), key=lambda query: (query.kind == "drawing", query.kind, query.name)
             )
         ]
         return Result(["name", "kind", "summary", "needs", "params"], rows)
 
     def query_text(self, name: str) -> str:
         """A query's Cypher, with its header. Needs no server."""
-        return self._entry(name).text
+        return self._session.entry(name).text
 
     def query(
         self,
@@ -178,26 +172,28 @@ class Store:
         from etgraph.store.asking import Selection, ask
         from etgraph.store.runs import select_runs
 
-        catalogue = self._catalogue()
+        catalogue = self._session.catalogue()
         query = find_query(catalogue, name)
 
         def work(stored: list[Run]) -> tuple[list[Run], Result]:
             selection = Selection(select_runs(stored, _texts(runs), _tags(tags, patterns=True)), rank, step)
-            result = ask(self._connection, catalogue, query, selection, _storable(params), self._reporter)
+            result = ask(
+                self._session.connection, catalogue, query, selection, _storable(params), self._session.reporter
+            )
             if not stored:
                 result.notes.append(
                     "The store is empty. Add a run with `etgraph ingest FOLDER`, or try `etgraph demo`."
                 )
             return selection.runs, result
 
-        return self._consistently(work)
+        return self._session.consistently(work)
 
     def cypher(self, statement: str, params: Mapping[str, Any] | None = None, *, write: bool = False) -> Result:
         """Run a statement of your own. Unless `write` is true, the server refuses any change."""
-        self._runs()
+        self._session.runs()
         if not write:
-            return Result(*self._connection.table(statement, _storable(params)))
-        columns, rows, changes = self._connection.run_once(statement, _storable(params))
+            return Result(*self._session.connection.table(statement, _storable(params)))
+        columns, rows, changes = self._session.connection.run_once(statement, _storable(params))
         changed = ", ".join(f"{count:,} {what.replace('_', ' ')}" for what, count in changes.items())
         return Result(columns, rows, [f"{changed or 'Nothing changed'}."])
 
@@ -210,15 +206,15 @@ class Store:
 
         def work(stored: list[Run]) -> tuple[list[Run], Result]:
             chosen = one_run(stored, run)
-            return [chosen], what_if(self._connection, chosen, scales, rank, step, self._reporter)
+            return [chosen], what_if(self._session.connection, chosen, scales, rank, step, self._session.reporter)
 
-        return self._consistently(work)
+        return self._session.consistently(work)
 
     def diff(self, base: str, new: str, *, rank: int | None = None) -> Result:
         """What changed between two runs, per step and largest first. The rows account for the change in step time."""
         from etgraph.tasks.diff import diff
 
-        return diff(self, base, new, rank)
+        return diff(self._session, base, new, rank)
 
     def check(
         self,
@@ -232,19 +228,19 @@ class Store:
         """Gate a run against baseline runs. It passes if every row's `passed` is true. `threshold` is in percent."""
         from etgraph.tasks.check import check
 
-        return check(self, new, _texts(baseline), _tags(tags, patterns=True), threshold, rank)
+        return check(self._session, new, _texts(baseline), _tags(tags, patterns=True), threshold, rank)
 
     def report(self, runs: Texts, output: PathLike, *, tags: Tags = None) -> Path:
         """Write one self-contained HTML page on the runs. Returns its path."""
         from etgraph.tasks.report import report
 
-        return report(self, _texts(runs), _tags(tags, patterns=True), _paths(output)[0])
+        return report(self._session, _texts(runs), _tags(tags, patterns=True), _paths(output)[0])
 
     def export(self, run: str, output: PathLike, *, rank: int | None = None) -> Path:
         """Write a run as a Chrome trace for Perfetto, gzipped if the name ends in `.gz`. Returns its path."""
         from etgraph.tasks.export import export
 
-        return export(self, run, _paths(output)[0], rank)
+        return export(self._session, run, _paths(output)[0], rank)
 
     def browser_url(
         self,
@@ -259,71 +255,19 @@ class Store:
         """The address of Neo4j Browser on this store. With `name`, its editor opens on that query and parameters."""
         from etgraph.tasks.browser import browser_url
 
-        return browser_url(self, name, _texts(runs), _tags(tags, patterns=True), rank, step, _storable(params))
+        return browser_url(self._session, name, _texts(runs), _tags(tags, patterns=True), rank, step, _storable(params))
 
     def save_browser_files(self, folder: PathLike) -> tuple[Path, Path]:
         """Write a style sheet and the catalogue as favourites for Neo4j Browser. Returns the two files."""
         from etgraph.tasks.browser import save_browser_files
 
-        return save_browser_files(self, _paths(folder)[0])
+        return save_browser_files(self._session, _paths(folder)[0])
 
     def py2neo_graph(self) -> Any:
         """A `py2neo.Graph` on this store. Needs the `py2neo` extra."""
         from etgraph.store.interop import py2neo_graph
 
-        return py2neo_graph(self._connection.endpoint)
-
-    @property
-    def _connection(self) -> Connection:
-        if self._opened is None:
-            from etgraph.store.connection import Connection
-
-            self._opened = Connection(self._find())
-        return self._opened
-
-    def _catalogue(self) -> dict[str, Query]:
-        return load_catalogue(self._query_folders)
-
-    def _entry(self, name: str) -> Query:
-        return find_query(self._catalogue(), name)
-
-    def _runs(self) -> list[Run]:
-        """Every command starts here, which checks the store's format and catches up with other clients' writes."""
-        from etgraph.store.migrations import open_store
-        from etgraph.store.runs import list_runs
-
-        was_open = self._opened is not None
-        try:
-            self._exists = open_store(self._connection)
-        except ServerError:
-            if not was_open:
-                raise
-            # The server may have been restarted since the last call, perhaps on other ports.
-            self.close()
-            self._exists = open_store(self._connection)
-        return list_runs(self._connection) if self._exists else []
-
-    def _consistently(self, work: Callable[[list[Run]], tuple[list[Run], T]]) -> T:
-        """Repeat `work` if one of the runs that it read was removed or replaced meanwhile."""
-        from etgraph.store.connection import Vanished
-        from etgraph.store.runs import all_present
-
-        for _ in range(_ATTEMPTS):
-            stored = self._runs()
-            try:
-                used, answer = work(stored)
-            except Vanished:
-                continue
-            if all_present(self._connection, used):
-                return answer
-        raise ServerError("The runs keep being replaced while they are read. Try again when the ingests are done.")
-
-    def _sweep(self) -> None:
-        from etgraph.store import lifecycle
-
-        for run_id in lifecycle.leftovers(self._connection):
-            with self._reporter.task("Deleting") as advance:
-                lifecycle.sweep(self._connection, run_id, advance)
+        return py2neo_graph(self._session.connection.endpoint)
 
 
 def connect(
@@ -347,12 +291,16 @@ def connect(
     listener = reporter or Reporter()
     folders = [Path(entry).expanduser() for entry in os.environ.get("ETGRAPH_QUERIES", "").split(os.pathsep) if entry]
 
-    def find() -> Endpoint:
+    def find(progress: Reporter) -> Endpoint:
         if uri is not None:
             return parse_endpoint(uri, username, password, database)
-        return locate(listener, None if home is None else Path(home))
+        return locate(progress, None if home is None else Path(home))
 
-    return Store(find, folders + ([] if queries is None else _paths(queries, allow_none=True)), listener)
+    folders += [] if queries is None else _paths(queries, allow_none=True)
+    store = Store(lambda: find(listener), folders, listener)
+    # A server that starts in the background reports through another reporter than the store's.
+    store._session = Session(find, folders, listener)
+    return store
 
 
 def validate(

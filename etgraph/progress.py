@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from etgraph.result import Result
+
 
 class Reporter:
     """Receives notes, warnings and progress. This base class drops them; subclass it to show them."""
@@ -17,6 +19,9 @@ class Reporter:
 
     def warn(self, message: str) -> None:
         """Something was repaired, guessed or left out."""
+
+    def verdict(self, path: Result) -> None:
+        """An ingest has finished its analysis, and will now write. These are the rows of its `critical-path`."""
 
     @contextmanager
     def task(self, description: str, total: int | None = None) -> Iterator[Callable[[int], None]]:

@@ -81,7 +81,7 @@ class Trial:
             self.store.ingest(self.traces[1 - variant], run="b")
         elif self.rng.random() < 0.7:
             # Otherwise most kills would land in the clearing of earlier leftovers.
-            self.store._sweep()
+            self.store._session.sweep()
 
     def round(self, victim):
         """One command, interrupted soon after it first changes the store. False if it finished first."""

@@ -23,9 +23,12 @@ UNWIND ranks AS k
 WITH r, k, k.rank AS rank, waiting WHERE k.caused > $min_blame * waiting
 WITH r, k, rank, CASE WHEN k.exposed < k.caused THEN k.exposed / k.caused ELSE 1 END AS on_path
 CALL (r, rank) {
-  MATCH (r)-[:HAS_RANK]->(:Rank {rank: rank})-[:HAS_STEP]->(s:Step) WHERE s.step = coalesce($step, s.step)
-  RETURN sum(s.dur_ns) AS total
+  MATCH (r)-[:HAS_RANK]->(:Rank)-[:HAS_STEP]->(s:Step) WHERE s.step = coalesce($step, s.step)
+  WITH s.rank = rank AS own, s.rank AS whose, sum(s.dur_ns) AS ns
+  RETURN sum(CASE WHEN own THEN ns END) AS own, toInteger(avg(CASE WHEN NOT own THEN ns END)) AS others
 }
+// The time is the others'. A rank that began its recording late has far shorter steps than they do.
+WITH r, k, rank, on_path, CASE WHEN own < 0.9 * others THEN others ELSE own END AS total
 UNWIND k.late AS c
 MATCH (c)<-[:PART_OF]-(n {rank: rank}) WHERE c.caused_wait_ns > 0
 WITH r, rank, total, on_path, c.late_scope AS scope, count(*) AS count, collect(n.id) AS ids,
@@ -33,6 +36,6 @@ WITH r, rank, total, on_path, c.late_scope AS scope, count(*) AS count, collect(
      sum(c.caused_wait_ns / (c.ranks - 1)) AS cost_ns, min(c.name) AS collective
 WHERE cost_ns * on_path > $min_share * total
 RETURN r.name AS run, rank, name, scope, count, cost_ns, toInteger(round(cost_ns * on_path)) AS critical_ns,
-       null AS source, 'rank ' + toString(rank) + ' is last into ' + collective AS detail, ids,
+       total AS whole_ns, null AS source, 'rank ' + toString(rank) + ' is last into ' + collective AS detail, ids,
        CASE WHEN name = '[not recorded]' THEN 'The rank was not recording yet, so it may only have started its '
          + 'profiler late. Record more steps, and judge by the later ones.' END AS advice

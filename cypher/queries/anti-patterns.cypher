@@ -26,7 +26,7 @@ CALL (r, rank) {
   RETURN sum(s.dur_ns) AS total
 }
 UNWIND found AS pair
-WITH r, rank, total, pair[0] AS c, pair[1] AS f
+WITH r, rank, coalesce(pair[1].whole_ns, total) AS total, pair[0] AS c, pair[1] AS f
 RETURN r.name AS run, rank, c.rule AS rule, f.name AS name, coalesce(f.scope, '') AS scope, f.count AS count,
        f.cost_ns AS cost_ns, f.critical_ns AS critical_ns, coalesce(f.advice, c.advice) AS advice,
        CASE WHEN total > 0 THEN toFloat(CASE WHEN f.critical_ns > total THEN total ELSE f.critical_ns END) / total

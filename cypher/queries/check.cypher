@@ -73,6 +73,7 @@ CALL (new, bases) {
     MATCH (s:Step {run_id: c.run_id}) USING INDEX SEEK s:Step(run_id)
     WHERE s.rank = rank RETURN sum(s.dur_ns) AS total
   }
+  WITH judged, lenient, c, name, worst, ns, coalesce(worst.whole_ns, total) AS total
   WITH c, {judged: judged, lenient: lenient, name: name, worst: worst, advice: coalesce(worst.advice, c.advice),
            share: CASE WHEN total > 0 THEN CASE WHEN ns > total THEN 1.0 ELSE ns / total END END} AS seen
   ORDER BY coalesce(seen.share, -1) DESC

@@ -1,6 +1,7 @@
 // How far the host runs ahead of each stream.
 // Depth is the kernels whose launch call has begun and which have not begun themselves. A queue that is mostly empty
 //   means that the host is the limit. The figures cover the stream's active time, or the given step's window.
+// The delays need the kernels, and so are null for a rank that is not stored in detail.
 // needs: kernels
 // column run: The run's name
 // column rank: The rank
@@ -22,17 +23,26 @@
 // table: run, rank, device, stream, kernels, max_depth, mean_depth, empty_share, full_share, delay_p50_ns
 MATCH (r:Run)-[:HAS_RANK]->(:Rank)-[:HAS_STREAM]->(s:Stream)
 WHERE r.name IN $runs AND ($rank IS NULL OR s.rank = $rank) AND s.span_ns IS NOT NULL
-CALL (s) {
+// A stream has a node for each recording of its rank.
+WITH r, s {.run_id, .rank, .device, .stream} AS s, collect(s) AS recordings
+CALL (s, recordings) {
   WITH s WHERE $step IS NULL
-  RETURN s AS q
+  UNWIND recordings AS q
+  WITH s, count(*) AS parts, sum(q.kernels) AS kernels, max(q.max_depth) AS max_depth, max(q.max_calls) AS max_calls,
+       sum(q.span_ns) AS span_ns, sum(q.empty_ns) AS empty_ns, sum(q.full_ns) AS full_ns, head(collect(q)) AS first,
+       sum(q.mean_depth * q.span_ns) AS depths, sum(q.mean_calls * q.span_ns) AS calls
+  RETURN CASE WHEN parts = 1 OR span_ns = 0 THEN properties(first)
+              ELSE {kernels: kernels, max_depth: max_depth, max_calls: max_calls, span_ns: span_ns, empty_ns: empty_ns,
+                    full_ns: full_ns, mean_depth: depths / span_ns, mean_calls: calls / span_ns} END AS q
   UNION ALL
   WITH s WHERE $step IS NOT NULL
   MATCH (q:QueueStep {run_id: s.run_id}) USING INDEX SEEK q:QueueStep(run_id)
   WHERE q.step = $step AND q.rank = s.rank AND q.device = s.device AND q.stream = s.stream
-  RETURN q
+  RETURN q {.kernels, .max_depth, .max_calls, .span_ns, .empty_ns, .full_ns, .mean_depth, .mean_calls} AS q
 }
-CALL (s) {
-  MATCH (s)-[:HAS_KERNEL]->(k) WHERE $step IS NULL OR k.step = $step
+CALL (recordings) {
+  UNWIND recordings AS stream
+  OPTIONAL MATCH (stream)-[:HAS_KERNEL]->(k) WHERE $step IS NULL OR k.step = $step
   WITH k.launch_delay_ns AS delay
   RETURN percentileDisc(delay, 0.5) AS p50, percentileDisc(delay, 0.9) AS p90, percentileDisc(delay, 0.99) AS p99
 }

@@ -8,7 +8,11 @@
 // column partial: Some records of its files were lost
 // column recorded_at: When it was recorded
 // column ingested_at: When it was stored
-// table: run, ranks, steps, step_ns, recorded_at, tags
+// column version: The release that stored it
+// column out_of_date: An older analysis stored it, so that building it again may give other answers
+// column source_bytes: The size of its files in the store. Null if they are not kept, so that it cannot be rebuilt
+// column detailed_ranks: The ranks whose every op is stored. Null if that is all of them
+// table: run, ranks, steps, step_ns, recorded_at, out_of_date, tags
 MATCH (r:Run:EtgraphRun) WHERE r.name IN $runs
 WITH r, [(r)-[:HAS_STEP]->(s:JobStep) | s] AS job
 WITH r, CASE WHEN size(job) > 0 THEN job ELSE [(r)-[:HAS_RANK]->()-[:HAS_STEP]->(s:Step) | s] END AS steps
@@ -16,5 +20,7 @@ UNWIND CASE WHEN size(steps) > 0 THEN steps ELSE [null] END AS s
 WITH r, count(DISTINCT s.step) AS steps, percentileCont(s.dur_ns, 0.5) AS every,
      percentileCont(CASE WHEN NOT s.partial THEN s.dur_ns END, 0.5) AS whole
 RETURN r.name AS run, r.ranks AS ranks, r.tags AS tags, steps, toInteger(coalesce(whole, every)) AS step_ns,
-       r.has AS has, r.partial AS partial, r.recorded_at AS recorded_at, r.ingested_at AS ingested_at
+       r.has AS has, r.partial AS partial, r.recorded_at AS recorded_at, r.ingested_at AS ingested_at,
+       coalesce(r.version, '0.1.0') AS version, coalesce(r.analysis, 1) < 2 AS out_of_date,
+       r.source_bytes AS source_bytes, r.detailed_ranks AS detailed_ranks
 ORDER BY run

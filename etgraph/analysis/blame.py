@@ -2,45 +2,45 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from etgraph.analysis.paths import Lane, Segments, Walker
+from etgraph.analysis.coverage import Coverage
+from etgraph.analysis.paths import Leg, Segments, walk
 from etgraph.analysis.steps import Window
 from etgraph.analysis.track import Track
 from etgraph.model.columns import NONE, Ints, add_up, encode, filled, groups, ints
 from etgraph.model.intervals import Union
-from etgraph.model.kinds import Cause, KernelKind
+from etgraph.model.kinds import KernelKind
 
 
 @dataclass
 class Verdicts:
-    """Per walk: the cause that took most of it, and the node whose name took most of that."""
+    """Per walk: the cause that took most of it, and the event whose name took most of that."""
 
     cause: Ints
-    node: Ints
+    event: Ints
     share_ns: Ints
     """The time under that cause and name."""
 
 
 def verdicts(segments: Segments, walks: int, track: Track) -> Verdicts:
-    """For walks on one lane. A walk without segments has cause NONE."""
+    """A walk without segments has cause NONE."""
     result = Verdicts(filled(walks, NONE), filled(walks, 0), filled(walks, 0))
     if not len(segments):
         return result
-    by_cause = add_up(segments.walk * len(Cause) + segments.cause, segments.duration, walks * len(Cause))
-    leading = by_cause.reshape(walks, len(Cause)).argmax(axis=1)
+    leading = segments.by_cause(walks).argmax(axis=1)
     segments = segments.part(np.flatnonzero(segments.cause == leading[segments.walk]))
-    nodes, which = np.unique(segments.node, return_inverse=True)
+    events, which = np.unique(segments.event, return_inverse=True)
     names = [*track.ops.name, *track.kernels.name]
-    name = encode(names[node] if node >= 0 else node for node in nodes.tolist())[which]
-    _, group = np.unique(segments.walk * len(nodes) + name, return_inverse=True)
+    name = encode(names[event] if event >= 0 else event for event in events.tolist())[which]
+    _, group = np.unique(segments.walk * len(events) + name, return_inverse=True)
     total = add_up(group, segments.duration, len(segments))[group]
     # Later assignments win, so each walk ends up with the longest segment of its largest group.
     order = np.lexsort((segments.duration, total))
-    for column, values in ((result.cause, segments.cause), (result.node, segments.node), (result.share_ns, total)):
+    for column, values in ((result.cause, segments.cause), (result.event, segments.event), (result.share_ns, total)):
         column[segments.walk[order]] = values[order]
     return result
 
@@ -59,10 +59,10 @@ class Gaps:
     blame: Verdicts
 
 
-def device_gaps(lanes: list[Lane], lane: int, windows: Sequence[Window]) -> Gaps:
-    track = lanes[lane].schedule.track
+def device_gaps(coverage: Coverage, late: Mapping[int, int], windows: Sequence[Window]) -> Gaps:
+    track = coverage.schedule.track
     kernels = track.kernels
-    walker = Walker(lanes)
+    legs: list[Leg] = []
     rows: list[tuple[int, ...]] = []
     for device, own in groups(kernels.device).items():
         busy = Union(kernels.start[own], kernels.end[own])
@@ -78,10 +78,13 @@ def device_gaps(lanes: list[Lane], lane: int, windows: Sequence[Window]) -> Gaps
                 ended = gap < len(starts) and starts[gap] <= window.end
                 end = starts[gap] if ended else window.end
                 if end > start:
-                    walker.walk(lane, track.host_points + 2 * opener[gap] if ended else window.last_point, start, end)
+                    point = track.host_points + 2 * opener[gap] if ended else window.last_point
+                    legs.append(Leg(len(legs), point, start, end))
                     rows.append((device, window.step, start, end, closer[gap], opener[gap]))
     devices, steps, begins, finishes, before, after = (ints([row[column] for row in rows]) for column in range(6))
-    return Gaps(devices, steps, begins, finishes, before, after, verdicts(walker.segments(), len(rows), track))
+    return Gaps(
+        devices, steps, begins, finishes, before, after, verdicts(walk(coverage, late, legs).detail, len(rows), track)
+    )
 
 
 def device_time(track: Track, windows: Sequence[Window]) -> list[dict[str, int]]:

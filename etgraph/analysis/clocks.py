@@ -3,33 +3,34 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections import defaultdict
+from collections import Counter, defaultdict
 from statistics import fmean, median_low
 
 import numpy as np
 
 from etgraph.analysis.collectives import END_SPREAD_NS, ONE_SIDED, Collective, Member
 from etgraph.model import communication
-from etgraph.model.columns import ints
+from etgraph.model.columns import Ints, ints
 
 # When this share of collectives end together as recorded, the clocks agree.
 _AGREEING = 0.8
 # How far the clocks of one host, and of its devices, may be seen to disagree: at best, and at worst.
 _CLOCK_GRAIN_NS, _CLOCK_NOISE_NS = 20_000, 100_000
 _FAR = 2**62
+_MOST_TEAMS = 64
 
 
-def believed_as_recorded(collectives: list[Collective], hosts: list[str | None]) -> list[Collective]:
+def believed_as_recorded(collectives: list[Collective], hosts: dict[int, str | None]) -> list[Collective]:
     """Ranks of one host share a clock, so time overrules order there, unless hardly anything then matches.
 
     Where the hosts are not named, it must also make the ends agree better.
     """
-    if len(set(hosts) - {None}) > 1:
+    if len(set(hosts.values()) - {None}) > 1:
         return collectives
     by_time = confirm_by_time(collectives)
     before, after = ([c for c in found if c.comparable and c.synchronising] for found in (collectives, by_time))
     ordered, timed = (sum(len(collective.members) for collective in found) for found in (before, after))
-    better = None not in hosts or (_unsteadiness(after), -timed) < (_unsteadiness(before), -ordered)
+    better = None not in hosts.values() or (_unsteadiness(after), -timed) < (_unsteadiness(before), -ordered)
     return by_time if better and timed >= _AGREEING * ordered else collectives
 
 
@@ -38,13 +39,13 @@ def _unsteadiness(collectives: list[Collective]) -> float:
     apart: dict[tuple[int, int], list[int]] = defaultdict(list)
     for first, *others in (collective.members for collective in collectives):
         for member in others:
-            apart[first.lane, member.lane].append(member.end - first.end)
+            apart[first.rank, member.rank].append(member.end - first.end)
     centres = {pair: median_low(own) for pair, own in apart.items()}
     return fmean([abs(distance - centres[pair]) for pair, own in apart.items() for distance in own] or [0])
 
 
-def clock_offsets(collectives: list[Collective], hosts: list[str | None]) -> list[int]:
-    """What to add to each lane's times. Ranks leave a collective together, so its ends show how their clocks differ.
+def clock_offsets(collectives: list[Collective], hosts: dict[int, str | None]) -> dict[int, int]:
+    """What to add to each rank's times. Ranks leave a collective together, so its ends show how their clocks differ.
 
     Clocks are left alone unless the ranks are on different hosts or their times are impossible as they stand.
     """
@@ -54,24 +55,24 @@ def clock_offsets(collectives: list[Collective], hosts: list[str | None]) -> lis
     taking_part: dict[int, list[Collective]] = defaultdict(list)
     for collective in evidence:
         for member in collective.members:
-            taking_part[member.lane].append(collective)
+            taking_part[member.rank].append(collective)
     offsets: dict[int, int] = {}
-    for origin in range(len(hosts)):
+    for origin in hosts:
         pending = [] if origin in offsets else [origin]
         offsets.setdefault(origin, 0)
         while pending and len(offsets) < len(hosts):
             known = pending.pop()
             shared: dict[int, list[tuple[Member, Member]]] = defaultdict(list)
             for collective in taking_part[known]:
-                ours = next(member for member in collective.members if member.lane == known)
+                ours = next(member for member in collective.members if member.rank == known)
                 for theirs in collective.members:
-                    if theirs.lane not in offsets:
-                        shared[theirs.lane].append((ours, theirs))
-            for lane, pairs in shared.items():
-                apart = None not in (hosts[known], hosts[lane]) and hosts[known] != hosts[lane]
-                offsets[lane] = offsets[known] + _offset(pairs, different_hosts=apart)
-                pending.append(lane)
-    return [offsets[lane] for lane in range(len(hosts))]
+                    if theirs.rank not in offsets:
+                        shared[theirs.rank].append((ours, theirs))
+            for rank, pairs in shared.items():
+                apart = None not in (hosts[known], hosts[rank]) and hosts[known] != hosts[rank]
+                offsets[rank] = offsets[known] + _offset(pairs, different_hosts=apart)
+                pending.append(rank)
+    return offsets
 
 
 def _offset(pairs: list[tuple[Member, Member]], *, different_hosts: bool) -> int:
@@ -104,27 +105,68 @@ def confirm_by_time(collectives: list[Collective]) -> list[Collective]:
     """
     ends: dict[tuple[object, int], list[int]] = defaultdict(list)
     for member in sorted((m for c in collectives for m in c.members if m.timed), key=lambda member: member.end):
-        ends[_kind(member), member.lane].append(member.end)
+        ends[_kind(member), member.rank].append(member.end)
     kept: list[Collective] = []
     alone: dict[object, list[Member]] = defaultdict(list)
+    standing: dict[object, list[Collective]] = defaultdict(list)
     for collective in collectives:
         members = collective.members
         mutual = members[0].comm.name not in ONE_SIDED
-        doubtful = mutual and collective.method != "sequence" and all(m.timed for m in members)
-        if not doubtful or (len(members) > 1 and _possible(collective, ends)):
+        kind = _kind(members[0]), members[0].comm.seq if collective.synchronising else None
+        if not mutual or collective.method == "sequence" or not all(member.timed for member in members):
             kept.append(collective)
+        elif len(members) > 1 and _possible(collective, ends):
+            standing[kind].append(collective)
         else:
             for member in members:
                 alone[_kind(member), member.comm.seq if collective.synchronising else None].append(member)
-    for members in alone.values():
-        found: list[Collective] = []
-        for member in sorted(members, key=lambda member: member.end):
-            if found and _joins(found[-1].members, member):
-                found[-1].members.append(member)
+    for key, members in alone.items():
+        others = standing.pop(key, [])
+        everyone = [*members, *(member for found in others for member in found.members)]
+        exact = members[0].on_device and Collective(members).synchronising
+        team = _teams(everyone) if exact and len(members) > (1 - _AGREEING) * len(everyone) else {}
+        size = Counter(team.get(rank) for rank in {member.rank for member in everyone})
+        for found in others:
+            teams = {team.get(member.rank) for member in found.members}
+            # One that lacks a rank may be what a lone member belongs to.
+            if exact and (len(teams) > 1 or len(found.members) < size[teams.pop()]):
+                members += found.members
             else:
-                found.append(Collective([member], "time"))
-        kept += [Collective(sorted(c.members, key=lambda member: member.lane), c.method) for c in found]
-    return kept
+                kept.append(found)
+        kept += _rejoined(members, team)
+    return kept + [found for own in standing.values() for found in own]
+
+
+def _teams(members: list[Member]) -> dict[int, int]:
+    """With no groups on record: by rank, which set of ranks it keeps ending together with. Empty if there is one."""
+    by_rank: dict[int, list[int]] = defaultdict(list)
+    for member in members:
+        by_rank[member.rank].append(member.end)
+    ends, team, leaders = {rank: np.sort(own) for rank, own in by_rank.items()}, {}, list[int]()
+
+    def together(ours: Ints, theirs: Ints) -> bool:
+        nearest = theirs[np.minimum(np.searchsorted(theirs, ours - _CLOCK_GRAIN_NS), len(theirs) - 1)]
+        return bool(np.mean(np.abs(nearest - ours) <= _CLOCK_GRAIN_NS) >= _AGREEING)
+
+    for rank in sorted(ends, key=lambda rank: -len(ends[rank])):
+        # Ranks of a team are near each other in number, or else few teams lie between them.
+        team[rank] = next((own for own in leaders[: -_MOST_TEAMS - 1 : -1] if together(ends[rank], ends[own])), rank)
+        leaders += [rank] * (team[rank] == rank)
+    sizes = Counter(team.values()).values()
+    return team if len(sizes) > 1 and min(sizes) > 1 else {}
+
+
+def _rejoined(members: list[Member], team: dict[int, int]) -> list[Collective]:
+    found: list[list[Member]] = []
+    latest: dict[int | None, tuple[list[Member], set[int]]] = {}
+    for member in sorted(members, key=lambda member: member.end):
+        joined, ranks = latest.get(team.get(member.rank), ([], set()))
+        if not joined or member.rank in ranks or not _joins(joined, member):
+            joined, ranks = latest[team.get(member.rank)] = [], set()
+            found.append(joined)
+        joined.append(member)
+        ranks.add(member.rank)
+    return [Collective(sorted(own, key=lambda member: member.rank), "time") for own in found]
 
 
 def _kind(member: Member) -> object:
@@ -145,7 +187,7 @@ def _possible(collective: Collective, ends: dict[tuple[object, int], list[int]])
         return True
     if spread > max(END_SPREAD_NS, min(member.end - member.start for member in members) // 2):
         return False
-    return spread <= _CLOCK_GRAIN_NS or not any(_has_better(members[0], m, ends[_kind(m), m.lane]) for m in members[1:])
+    return spread <= _CLOCK_GRAIN_NS or not any(_has_better(members[0], m, ends[_kind(m), m.rank]) for m in members[1:])
 
 
 def _has_better(member: Member, partner: Member, ends: list[int]) -> bool:
@@ -162,5 +204,4 @@ def _joins(members: list[Member], member: Member) -> bool:
         member.start <= first.end
         and member.end - first.end <= END_SPREAD_NS
         and len(members) < (member.comm.group_size or _FAR)
-        and all(other.lane != member.lane for other in members)
     )

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from etgraph.analysis.steps import Marking, kernel_steps
+from etgraph.analysis.track import Track
 from etgraph.model import communication, names
 from etgraph.model.columns import NONE, UNKNOWN
-from etgraph.model.rank import Rank
+from etgraph.model.recording import Recording
 from etgraph.model.traces import Comm
 
 ONE_SIDED = ("broadcast", "reduce", "gather", "scatter", "send", "recv")
@@ -19,11 +20,10 @@ END_SPREAD_NS = 1_000_000
 """Ranks leave a collective within this long of each other."""
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False, slots=True)
 class Member:
     """One rank's part in a collective: a kernel, or a host op where there is none."""
 
-    lane: int
     row: int
     on_device: bool
     comm: Comm
@@ -32,10 +32,18 @@ class Member:
     end: int
     issued: int | None
     """Its place in the rank's program order, if the trace shows it."""
+    event: int = NONE
+    """Its number on the track, if it is timed."""
+    rank: int = NONE
+    recording: int = NONE
+    """Which of the run's recordings it is in."""
 
     @property
     def timed(self) -> bool:
         return self.start != UNKNOWN
+
+    def moved(self, shift: int) -> Member:
+        return replace(self, start=self.start + shift, end=self.end + shift) if self.timed else self
 
 
 @dataclass
@@ -50,35 +58,49 @@ class Collective:
         return comm.name not in (*ONE_SIDED, *EXCHANGES) and not communication.works_in_halves(comm.algorithm)
 
     @property
+    def last(self) -> Member:
+        return max(self.members, key=lambda member: member.start)
+
+    @property
     def comparable(self) -> bool:
         return len(self.members) > 1 and all(member.timed for member in self.members)
 
 
-def members_of(lane: int, rank: Rank, marking: Marking) -> list[Member]:
-    ops, kernels = rank.ops, rank.kernels
+def members_of(recording: Recording, track: Track, marking: Marking) -> list[Member]:
+    ops, kernels = recording.ops, recording.kernels
     step = kernel_steps(marking, kernels.launch)
-    any_launched = any(kernels.launch[row] != NONE for row in rank.kernel_details.comms)
+    any_launched = any(kernels.launch[row] != NONE for row in recording.kernel_details.comms)
     members = []
-    for row, comm in rank.kernel_details.comms.items():
+    for row, comm in recording.kernel_details.comms.items():
         launch, start, end = int(kernels.launch[row]), int(kernels.start[row]), int(kernels.end[row])
         issued = None if launch == NONE and any_launched else row
         if start != UNKNOWN and issued is not None:
             issued = start if launch == NONE else int(ops.start[launch])
-        members.append(Member(lane, row, True, comm, int(step[row]), start, end, issued))
-    for row, comm in rank.op_details.comms.items():
+        members.append(Member(row, True, comm, int(step[row]), start, end, issued))
+    for row, comm in recording.op_details.comms.items():
         name, place = ops.name[row], int(ops.start[row])
-        if rank.has_timeline and place == UNKNOWN:
+        if recording.has_timeline and place == UNKNOWN:
             continue
-        place = place if rank.has_timeline else int(rank.op_details.et_id[row])
+        place = place if recording.has_timeline else int(recording.op_details.et_id[row])
         if names.is_gloo(name):
             start, end = int(ops.start[row]), int(ops.end[row])
-            members.append(Member(lane, row, False, comm, int(marking.step[row]), start, end, place))
-        elif name == names.COMM_RECORD and not rank.kernel_details.comms and names.collective_name(comm.name or ""):
+            members.append(Member(row, False, comm, int(marking.step[row]), start, end, place))
+        elif (
+            name == names.COMM_RECORD and not recording.kernel_details.comms and names.collective_name(comm.name or "")
+        ):
             # The call only queues the work, so its times say nothing about the collective.
-            members.append(Member(lane, row, False, comm, int(marking.step[row]), UNKNOWN, UNKNOWN, place))
+            members.append(Member(row, False, comm, int(marking.step[row]), UNKNOWN, UNKNOWN, place))
     if any(not member.on_device and member.timed for member in members):
         members = [member for member in members if member.on_device or member.timed]
-    return sorted(members, key=lambda member: (member.issued is None, member.issued or 0, member.start))
+    members.sort(key=lambda member: (member.issued is None, member.issued or 0, member.start))
+    return [on_track(member, track) if member.timed else member for member in members]
+
+
+def on_track(member: Member, track: Track) -> Member:
+    """A host op's points can differ a little from its recorded span, and paths go by points."""
+    event = member.row + member.on_device * len(track.ops)
+    start, end = (int(track.time[track.point(event, at_end)]) for at_end in (False, True))
+    return replace(member, event=event, start=start, end=end)
 
 
 def awaited(collective: Collective) -> list[Member | None]:

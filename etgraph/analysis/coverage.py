@@ -14,8 +14,10 @@ from etgraph.model.intervals import Union
 from etgraph.model.kinds import Cause, KernelKind, OpKind
 from etgraph.model.traces import Suspicion
 
+ORDINARY_NS = 20_000
+"""Queued kernels follow each other, kernels their launches, and syncs their kernels within this long."""
 # A sync returns within microseconds of its work, and one that slept within a millisecond.
-PROMPT_RETURN_NS, _SLOWEST_RETURN_NS = 50_000, 1_000_000
+_PROMPT_RETURN_NS, _SLOWEST_RETURN_NS = 50_000, 1_000_000
 # An idle device starts a kernel within this long of the call's return; some take longer, but then they always do.
 _PLAUSIBLE_LAUNCH_NS, _TIMES_USUAL = 200_000, 4
 _ENOUGH_LAUNCHES = 10
@@ -23,7 +25,7 @@ _ENOUGH_LAUNCHES = 10
 
 class Coverage:
     def __init__(self, schedule: Schedule, suspicions: Sequence[Suspicion] = ()) -> None:
-        self._schedule, self._track, self._suspicions = schedule, schedule.track, suspicions
+        self.schedule, self._track, self._suspicions = schedule, schedule.track, suspicions
 
     @cached_property
     def began(self) -> int:
@@ -59,6 +61,8 @@ class Coverage:
         track = self._track
         cause = take(track.charge[0], track.inner, Cause.UNTRACED)
         cause[track.close[self._blind_calls()] - 1] = Cause.UNRECORDED
+        for point in self._blind_loops().tolist():
+            cause[track.pause_start[point] : point] = Cause.UNRECORDED
         start = track.time[: track.host_points]
         end = start + np.where(np.roll(track.first, -1), 0, np.diff(start, append=0))
         for suspicion in self._suspicions:
@@ -66,13 +70,23 @@ class Coverage:
                 cause[2 * Union(suspicion.start, suspicion.end).overlap(start, end) > end - start] = Cause.UNRECORDED
         return cause
 
+    def _blind_loops(self) -> Ints:
+        """The last points of loops that asked again and again after work that is not in the trace."""
+        track = self._track
+        points = where(track.pause_start < np.arange(track.host_points) - 1)
+        long = track.time[points] - track.time[track.pause_start[points]] > _SLOWEST_RETURN_NS
+        # Inside an operator, it is the allocator that goes through its events.
+        outside = track.ops.nearest(track.ops.operator)[track.event[points]] == NONE if len(points) else long
+        blind: Ints = points[long & outside & (self.schedule.source[points] == NONE)]
+        return blind
+
     def _blind_calls(self) -> Ints:
         """Calls that went on waiting when all their recorded work was done."""
         track, syncs = self._track, self.syncs
-        ops, left = track.ops, self._schedule.work[track.close - 1]
+        ops, left = track.ops, self.schedule.work[track.close - 1]
         # What the first sync waits for may have been queued before the recording.
         suspect: Bools = np.diff(np.searchsorted(ops.start[self.lost_launches], ops.start[syncs]), prepend=-1) > 0
-        blind = syncs[left[syncs] > np.where(suspect, PROMPT_RETURN_NS, _SLOWEST_RETURN_NS)]
+        blind = syncs[left[syncs] > np.where(suspect, _PROMPT_RETURN_NS, _SLOWEST_RETURN_NS)]
         copying = (ops.kind == OpKind.RUNTIME) & ops.named(lambda name: "emcpy" in name) & (track.size == 1)
         return np.append(blind, where(copying & ~track.launching & (left > _SLOWEST_RETURN_NS)))
 
@@ -80,8 +94,8 @@ class Coverage:
     def _handed_over(self) -> Ints:
         """Per kernel: when the host was done with it, if that is what it waited for last."""
         track, kernels = self._track, self._track.kernels
-        source = self._schedule.source[track.kernel_starts]
-        call = take(track.node, np.where(source < track.host_points, source, NONE))
+        source = self.schedule.source[track.kernel_starts]
+        call = take(track.event, np.where(source < track.host_points, source, NONE))
         returned, called = (take(track.time[points], call, UNKNOWN) for points in (track.close, track.open))
         # A copy's call may return only after the copy, so that its return says nothing.
         staged = np.minimum(returned, np.maximum(called, take(track.time, source, 0)) + LONGEST_LAUNCH_NS)
@@ -98,6 +112,11 @@ class Coverage:
         """The median, if there are enough launches on an idle stream for the late ones not to decide it."""
         seen = np.sort(self.latency[self._handed_over != UNKNOWN])
         return int(seen[(len(seen) - 1) // 2]) if len(seen) >= _ENOUGH_LAUNCHES else 0
+
+    @cached_property
+    def late(self) -> Bools:
+        """The kernels whose latency is unusual, though it may be plausible."""
+        return self.latency > max(ORDINARY_NS, _TIMES_USUAL * self.usual_latency)
 
     @cached_property
     def overdue(self) -> dict[int, tuple[int, Cause]]:

@@ -17,9 +17,9 @@ _DEEP = 4
 
 @dataclass
 class Drains:
-    """Per host op that ran during drains. A negative `node` stands for thread `-1 - node`."""
+    """Per host op that ran during drains. A negative `event` stands for thread `-1 - event`."""
 
-    node: Ints
+    event: Ints
     dur_ns: Ints
     drained: Ints
     """By how many kernels the queue shrank meanwhile."""
@@ -47,9 +47,9 @@ def find_drains(schedule: Schedule, queue: Queue) -> Drains:
     keep = (end > start) & ~np.isin(point, handed_over)
     point, start, end = point[keep], start[keep], end[keep]
     inner = track.inner[point]
-    nodes, which = np.unique(
+    events, which = np.unique(
         np.where(inner == NONE, -1 - track.thread[point], take(track.charge[1], inner)), return_inverse=True
     )
     return Drains(
-        nodes, add_up(which, end - start, len(nodes)), add_up(which, depth.at(start) - depth.at(end), len(nodes))
+        events, add_up(which, end - start, len(events)), add_up(which, depth.at(start) - depth.at(end), len(events))
     )

@@ -16,7 +16,7 @@ from etgraph.model import names
 from etgraph.model.columns import NONE, Ints, ints, take, where
 from etgraph.model.intervals import Union
 from etgraph.model.kinds import KernelKind, OpKind, WaitKind
-from etgraph.model.rank import Wait
+from etgraph.model.recording import Wait
 
 _FREE = re.compile(r"^(cuda|hip|cuMem)(Host)?Free(Host|Array)?(_v\d)?$")
 _QUEUEING = re.compile("Async|Enqueue|Append")

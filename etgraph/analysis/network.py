@@ -1,6 +1,6 @@
 """Longest paths over a schedule, forwards and backwards.
 
-Only the points where threads and streams meet become nodes. Between two of them a thread is a plain sum, so a trace
+Only the points where threads and streams meet become vertices. Between two of them a thread is a plain sum, so a trace
 of a million ops with few kernels makes a tiny graph.
 """
 
@@ -21,15 +21,15 @@ def join(parts: list[Edges]) -> Edges:
 
 class Network:
     def __init__(self, track: Track, work: Ints, durations: Ints, edges: Edges, pinned: Ints) -> None:
-        """`work` is per host point and `durations` per kernel. `pinned` points become nodes in any case."""
+        """`work` is per host point and `durations` per kernel. `pinned` points become vertices in any case."""
         host = track.host_points
-        is_node = np.ones(len(track.time), dtype=bool)
-        is_node[:host] = track.first | np.roll(track.first, -1)
-        is_node[edges.source] = is_node[edges.target] = is_node[pinned] = True
-        self.points = where(is_node)
-        self.node: Ints = np.cumsum(is_node) - 1
-        """Per point: its node, or the nearest one before it on its thread."""
-        self._is_node = is_node
+        is_vertex = np.ones(len(track.time), dtype=bool)
+        is_vertex[:host] = track.first | np.roll(track.first, -1)
+        is_vertex[edges.source] = is_vertex[edges.target] = is_vertex[pinned] = True
+        self.points = where(is_vertex)
+        self.vertex: Ints = np.cumsum(is_vertex) - 1
+        """Per point: its vertex, or the nearest one before it on its thread."""
+        self._is_vertex = is_vertex
         self._elapsed = np.concatenate([np.cumsum(work) - work, np.zeros(len(track.time) - host, dtype=np.int64)])
         on_host = self.points[self.points < host]
         later = where(~track.first[on_host])
@@ -37,45 +37,45 @@ class Network:
             on_host[later - 1], on_host[later], self._elapsed[on_host[later]] - self._elapsed[on_host[later - 1]]
         )
         every = join([edges, chain, Edges(track.kernel_starts, track.kernel_starts + 1, durations)])
-        self.edges = Edges(self.node[every.source], self.node[every.target], every.lag)
+        self.edges = Edges(self.vertex[every.source], self.vertex[every.target], every.lag)
 
     def fill_forwards(self, times: Ints) -> Ints:
-        """Every point's time, given the nodes'."""
-        result: Ints = times[self.node] + self._elapsed - self._elapsed[self.points[self.node]]
+        """Every point's time, given the vertices'."""
+        result: Ints = times[self.vertex] + self._elapsed - self._elapsed[self.points[self.vertex]]
         return result
 
     def fill_backwards(self, times: Ints) -> Ints:
-        following = self.node + ~self._is_node
+        following = self.vertex + ~self._is_vertex
         result: Ints = times[following] + self._elapsed - self._elapsed[self.points[following]]
         return result
 
 
 def in_order(recorded: Ints, edges: Edges) -> tuple[list[tuple[int, int, int]], list[int]]:
-    """The edges, each after all edges into its source; and the nodes at which rings were opened.
+    """The edges, each after all edges into its source; and the vertices at which rings were opened.
 
-    Skewed clocks can make inferred waits form a ring. It is opened at its earliest node, which loses the edges into it.
+    Skewed clocks can make inferred waits form a ring. It is opened at its earliest vertex, which loses its inputs.
     """
     count = len(recorded)
     by_source = np.argsort(edges.source, kind="stable")
     bounds = np.searchsorted(edges.source[by_source], np.arange(count + 1)).tolist()
     targets, lags = edges.target[by_source].tolist(), edges.lag[by_source].tolist()
     pending = np.bincount(edges.target, minlength=count).tolist()
-    ready = [node for node, inputs in enumerate(pending) if not inputs]
+    ready = [vertex for vertex, inputs in enumerate(pending) if not inputs]
     stuck: list[tuple[int, int]] | None = None
     ordered: list[tuple[int, int, int]] = []
     opened: list[int] = []
     while True:
         while ready:
-            node = ready.pop()
-            for edge in range(bounds[node], bounds[node + 1]):
+            vertex = ready.pop()
+            for edge in range(bounds[vertex], bounds[vertex + 1]):
                 target = targets[edge]
                 if pending[target]:
-                    ordered.append((node, target, lags[edge]))
+                    ordered.append((vertex, target, lags[edge]))
                     pending[target] -= 1
                     if not pending[target]:
                         ready.append(target)
         if stuck is None:
-            stuck = sorted((int(recorded[node]), node) for node, inputs in enumerate(pending) if inputs)
+            stuck = sorted((int(recorded[vertex]), vertex) for vertex, inputs in enumerate(pending) if inputs)
         while stuck and not pending[stuck[0][1]]:
             heapq.heappop(stuck)
         if not stuck:
@@ -86,12 +86,12 @@ def in_order(recorded: Ints, edges: Edges) -> tuple[list[tuple[int, int, int]], 
 
 
 def earliest(recorded: Ints, edges: Edges) -> Ints:
-    """Each node as soon as its dependencies allow. One that has none, or lost some to a ring, comes no sooner."""
+    """Each vertex as soon as its dependencies allow. One that has none, or lost some to a ring, comes no sooner."""
     times = [UNKNOWN] * len(recorded)
     fixed = recorded.tolist()
     ordered, opened = in_order(recorded, edges)
-    for node in opened:
-        times[node] = fixed[node]
+    for vertex in opened:
+        times[vertex] = fixed[vertex]
     for source, target, lag in ordered:
         time = (fixed[source] if times[source] == UNKNOWN else times[source]) + lag
         if time > times[target]:
@@ -101,7 +101,7 @@ def earliest(recorded: Ints, edges: Edges) -> Ints:
 
 
 def latest(recorded: Ints, edges: Edges, deadlines: Ints) -> Ints:
-    """Each node as late as it can be without any node missing its deadline."""
+    """Each vertex as late as it can be without any vertex missing its deadline."""
     times = deadlines.tolist()
     for source, target, lag in reversed(in_order(recorded, edges)[0]):
         if times[target] - lag < times[source]:

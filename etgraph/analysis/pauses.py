@@ -1,7 +1,7 @@
 """Waits that no known call shows: the host pauses, and goes on just as the device work that it had queued ends.
 
 One such pause may be chance. So the pauses at one place in the program are weighed together, against the odds that
-they would end so close to a kernel's end if the two had nothing to do with each other.
+they would end so close to a kernel's end, or follow it so steadily, if the two had nothing to do with each other.
 """
 
 from __future__ import annotations
@@ -18,7 +18,7 @@ from etgraph.analysis.track import Track
 from etgraph.model import communication, names
 from etgraph.model.columns import NONE, UNKNOWN, Bools, Ints, filled, ints, take, where
 from etgraph.model.kinds import OpKind, WaitKind
-from etgraph.model.rank import Wait
+from etgraph.model.recording import Wait
 
 # Python takes about this long between two ops, and seldom ten times that. Pauses in between are at most suspicious.
 _SHORTEST_NS, _SHORTEST_WAIT_NS = 10_000, 100_000
@@ -32,7 +32,14 @@ _LOOSE_NS = 1_000_000
 _CONVINCING, _CONVINCING_IN_OPERATOR = 0.02, 0.0005
 # The odds below which they are worth a doubt.
 _SUSPICIOUS = 0.5
-_WAITING = re.compile(r"(?i:synchroni[sz]e|wait|finish)|\b(item|_local_scalar_dense|nonzero|tolist)\b")
+# Pauses follow their kernels if their lengths vary this many times more than their distances from the kernels' ends.
+_FOLLOWING, _FOLLOWING_FEW, _MAY_FOLLOW = 5, 12, 2
+_FEW = 5
+# These have next to no work of their own, so that their time can only be waiting.
+_WAITING_CALL = re.compile("Wait|Finish")
+_WAITING = re.compile(r"\b[Ss]ynchroni[sz]e\b|^aten::(item|_local_scalar_dense|is_nonzero)$")
+# These may wait, or may work on the host.
+_FETCHING = re.compile(r"^aten::(copy_|_to_copy|nonzero|equal)$")
 
 
 class _Pause(NamedTuple):
@@ -45,6 +52,8 @@ class _Pause(NamedTuple):
     """How long after that kernel's end it ends. Clocks differ, and a kernel may signal early, so it can be negative."""
     chance: float
     """Of being at least so near."""
+    drains: bool
+    """The kernel was the last in its queue."""
 
     @property
     def near(self) -> bool:
@@ -73,15 +82,19 @@ def pause_waits(track: Track, order: IssueOrder, known: list[Wait], downloads: B
         else:
             places[_place(track, pause.point)].append(pause)
     for (inside, _), own in places.items():
-        in_operator = inside.startswith("aten::")
+        working = inside.startswith("aten::") and not _FETCHING.match(inside)
         chance = _joint_chance(own) if any(pause.near for pause in own) else 1
-        sure = chance <= (_CONVINCING_IN_OPERATOR if in_operator else _CONVINCING)
+        sure = chance <= (_CONVINCING_IN_OPERATOR if working else _CONVINCING)
+        suspicious = chance <= (_CONVINCING if working else _SUSPICIOUS)
+        followers, convincing = _following(own)
         for pause in own:
             in_call = unfamiliar[track.inner[pause.point - 1]]
-            prompt = 0 <= pause.after <= _PROMPT_NS and (in_call or pause.chance <= _SUSPICIOUS / 10)
-            if sure and pause.near and (in_call or pause.length >= _SHORTEST_WAIT_NS):
+            prompt = 0 <= pause.after <= _PROMPT_NS and (in_call or pause.chance <= _SUSPICIOUS / 10) and not working
+            if (sure and pause.near and (in_call or pause.length >= _SHORTEST_WAIT_NS)) or (
+                convincing and pause in followers
+            ):
                 waits.append(pause)
-            elif not in_operator and (prompt or (pause.near and (chance <= _SUSPICIOUS or in_call))):
+            elif prompt or pause in followers or (pause.near and (suspicious or in_call)):
                 unsure.append(pause)
     return [_wait(track, pause) for pause in waits], [_wait(track, pause) for pause in unsure]
 
@@ -104,6 +117,7 @@ def _nearest(track: Track, order: IssueOrder, points: Ints, start: Ints) -> list
     end = track.time[points]
     in_op = take(track.ops.kind, track.inner[points - 1]) == OpKind.OP
     best, odds = filled(len(points), NONE), np.full(len(points), np.inf)
+    drains = np.zeros(len(points), dtype=bool)
     for span in track.streams.values():
         count = np.searchsorted(issued[span], start)
         tail = track.reach[span][count - 1]
@@ -114,45 +128,67 @@ def _nearest(track: Track, order: IssueOrder, points: Ints, start: Ints) -> list
             chance = 2 * np.maximum(np.abs(end - kernels.end[kernel]), 1_000) / np.maximum(scale, 1)
             better = eligible & (count > 0) & (kernels.end[kernel] > start) & (kernels.start[kernel] <= end + _NEAR_NS)
             better &= chance < odds
-            best[better], odds[better] = kernel[better], chance[better]
+            best[better], odds[better], drains[better] = kernel[better], chance[better], kernel is tail
     rows = where(best != NONE)
     columns = (points[rows], (end - start)[rows], best[rows], end[rows] - kernels.end[best[rows]])
-    return [_Pause(*row) for row in zip(*(c.tolist() for c in (*columns, np.minimum(odds[rows], 1))), strict=True)]
+    return [
+        _Pause(*row)
+        for row in zip(*(c.tolist() for c in (*columns, np.minimum(odds[rows], 1), drains[rows])), strict=True)
+    ]
 
 
 def _signalled(track: Track, pause: _Pause, downloads: Bools) -> bool:
     """Whether more than the timing speaks for a wait: the name of where it is, or what the kernel does."""
+    ops, kernels, inner = track.ops, track.kernels, int(track.inner[pause.point - 1])
+    long, first = pause.length >= _SHORTEST_WAIT_NS, int(track.pause_start[pause.point])
+    if first < pause.point - 1:
+        # A loop learns of the end at its next query, so the one before that must have come too early.
+        asked = first + where(ops.kind[track.event[first : pause.point - 1]] == OpKind.RUNTIME)[-2]
+        in_time = track.time[asked] - _NEAR_NS <= kernels.end[pause.kernel] <= track.time[pause.point] + _NEAR_NS
+        return bool(long and in_time and (pause.drains or pause.chance <= _SUSPICIOUS))
     if pause.chance > _SUSPICIOUS or abs(pause.after) > _LOOSE_NS:
         return False
-    ops, kernels, inner = track.ops, track.kernels, int(track.inner[pause.point - 1])
-    long = pause.length >= _SHORTEST_WAIT_NS
     if communication.signals_host(kernels.name[pause.kernel]):
         return long
-    if inner == NONE or pause.after < -_NEAR_NS:
+    if inner == NONE or pause.after < -_NEAR_NS or ops.kind[inner] == OpKind.ANNOTATION:
         return False
-    launch, polling = kernels.launch[pause.kernel], track.pause_start[pause.point] < pause.point - 1
+    launch, name = kernels.launch[pause.kernel], ops.name[inner]
     if downloads[pause.kernel] and launch != NONE and ops.parent[launch] == inner and ops.kind[inner] == OpKind.OP:
         return True
-    # An annotation is the user's word for a whole region.
-    return long and bool(polling or (ops.kind[inner] != OpKind.ANNOTATION and _WAITING.search(ops.name[inner])))
+    return long and bool(_WAITING.search(name) or (ops.kind[inner] == OpKind.RUNTIME and _WAITING_CALL.search(name)))
+
+
+def _following(pauses: list[_Pause]) -> tuple[set[_Pause], bool]:
+    """Those that end a steady time after their kernel, however long that takes; and whether that is beyond doubt."""
+    own = [pause for pause in pauses if pause.drains and pause.length >= _SHORTEST_WAIT_NS]
+    if len(own) < 3:
+        return set(), False
+    few = len(own) < _FEW
+    lengths, lags = ints([pause.length for pause in own]), ints([pause.after for pause in own])
+    lag, typical = np.median(lags), np.mean if few else np.median
+    varying, unsteady = typical(np.abs(lengths - np.median(lengths))), max(typical(np.abs(lags - lag)), _PROMPT_NS)
+    if varying < _MAY_FOLLOW * unsteady * (1 + few):
+        return set(), False
+    steady = {pause for pause in own if abs(pause.after - lag) <= 4 * unsteady and pause.chance <= _SUSPICIOUS}
+    return steady, bool(varying >= (_FOLLOWING_FEW if few else _FOLLOWING) * unsteady)
 
 
 def _place(track: Track, point: int) -> tuple[str, str]:
     """The names of the op that a pause is inside, and of the one that begins or ends next."""
     inside, following = (
         "" if op == NONE else track.ops.name[op].rstrip("0123456789")
-        for op in (track.inner[point - 1], track.node[point])
+        for op in (track.inner[point - 1], track.event[point])
     )
     return inside, following
 
 
 def _joint_chance(pauses: list[_Pause]) -> float:
     """A bound on the odds that so many of a place's pauses end so near."""
-    # A program that repeats itself exactly repeats its coincidences too, so pauses of one length count once.
+    # A program that repeats itself exactly repeats its coincidences too, so pauses of one length count twice at most.
     alike: dict[int, list[float]] = defaultdict(list)
     for pause in pauses:
         alike[pause.length // _NEAR_NS].append(pause.chance)
-    chances = sorted(sorted(own)[len(own) // 2] for own in alike.values())
+    chances = sorted(sorted(own)[len(own) // 2] for own in alike.values() for _ in range(1 + (len(own) > 2)))
     size = len(chances)
     return math.exp(
         min(

@@ -8,32 +8,33 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
 from etgraph.analysis import job
-from etgraph.analysis.collectives import Collective, Member
+from etgraph.analysis.collectives import Collective, Member, on_track
 from etgraph.analysis.coverage import Coverage
 from etgraph.analysis.network import Network, earliest, join
-from etgraph.analysis.paths import Lane
+from etgraph.analysis.paths import Leg, Paths, walk
 from etgraph.analysis.schedule import Edges, Schedule
-from etgraph.analysis.steps import Marking, Window, find_windows
+from etgraph.analysis.steps import Marking, Window, find_windows, step_legs
 from etgraph.analysis.track import Track
 from etgraph.model import communication
 from etgraph.model.columns import NONE, Floats, Ints, ints
 from etgraph.model.kinds import WaitKind
-from etgraph.model.rank import Kernels, Ops, Wait
+from etgraph.model.recording import Kernels, Ops, Wait
 from etgraph.model.traces import Comm
 
 Meetings = list[tuple[str | None, list[tuple[int, int]]]]
-"""Each matched collective's name, and its members as (lane, node)."""
+"""Each matched collective's name, and its members as (recording, event)."""
 
 
 @dataclass
-class Recording:
-    """The part of a rank that decides its timing."""
+class TimedEvents:
+    """The part of a recording that decides its timing."""
 
-    number: int
+    rank: int
     ops: Ops
     kernels: Kernels
     waits: list[Wait]
@@ -42,33 +43,49 @@ class Recording:
 
 
 class Timing:
-    """Ranks with their dependencies, windows and paths worked out."""
+    """Recordings with their dependencies and windows worked out."""
 
-    def __init__(self, ranks: list[Recording], meetings: Meetings) -> None:
-        self.ranks, self.meetings = ranks, meetings
-        self.schedules = [Schedule(Track(rank.ops, rank.kernels), rank.waits) for rank in ranks]
-        self.collectives = [
-            Collective([self._member(name, lane, node) for lane, node in members]) for name, members in meetings
-        ]
-        self.lanes: list[Lane] = job.make_lanes(self.schedules, list(map(Coverage, self.schedules)), self.collectives)
-        self.rank_windows: list[list[Window]] = [
-            find_windows(schedule.track, Marking(rank.markers, rank.step))
-            for rank, schedule in zip(ranks, self.schedules, strict=True)
-        ]
+    def __init__(self, recordings: list[TimedEvents], meetings: Meetings) -> None:
+        self.recordings, self.meetings = recordings, meetings
+        self.schedules = [Schedule(Track(own.ops, own.kernels), own.waits) for own in recordings]
+        self.collectives = [Collective([self._member(name, *place) for place in places]) for name, places in meetings]
+        self.late = job.late_arrivals(self.collectives, len(recordings))
+        self.collective_events: list[list[int]] = [[] for _ in recordings]
+        for _, places in meetings:
+            for recording, event in places:
+                self.collective_events[recording].append(event)
 
-    def _member(self, name: str | None, lane: int, node: int) -> Member:
-        ops, kernels = self.ranks[lane].ops, self.ranks[lane].kernels
-        on_device = node >= len(ops)
-        row, events = (node - len(ops), kernels) if on_device else (node, ops)
-        comm = Comm(name, algorithm=communication.algorithm(kernels.name[row]) if on_device else None)
-        return Member(lane, row, on_device, comm, NONE, int(events.start[row]), int(events.end[row]), None)
+    def _member(self, name: str | None, recording: int, event: int) -> Member:
+        track = self.schedules[recording].track
+        on_device = event >= len(track.ops)
+        row = event - on_device * len(track.ops)
+        comm = Comm(name, algorithm=communication.algorithm(track.kernels.name[row]) if on_device else None)
+        return on_track(Member(row, on_device, comm, NONE, 0, 0, None, recording=recording), track)
 
-    def steps(self, lane: int | None) -> tuple[Sequence[Window | job.JobWindow], job.Paths]:
-        """The windows and paths of one lane, or of the job."""
-        if lane is None:
-            windows = job.job_windows(self.rank_windows)
-            return windows, job.job_paths(self.lanes, windows)
-        return self.rank_windows[lane], job.rank_paths(self.lanes, lane, self.rank_windows[lane])
+    def steps(self, rank: int | None) -> tuple[Sequence[Window | job.JobWindow], dict[int, Paths]]:
+        """The windows of one rank, or of the job; and by recording, its part of their paths."""
+        own = {
+            index: find_windows(self.schedules[index].track, Marking(events.markers, events.step))
+            for index, events in enumerate(self.recordings)
+            if rank in (None, events.rank)
+        }
+        if rank is None:
+            skeletons = [
+                job.skeleton(self.recordings[index].rank, self.schedules[index], found, self.collective_events[index])
+                for index, found in own.items()
+            ]
+            of_job = job.job_windows(skeletons)
+            return of_job, self._walked(dict(enumerate(job.job_legs(skeletons, of_job, self.late))))
+        windows = [window for found in own.values() for window in found]
+        legs = iter(step_legs(windows))
+        return windows, self._walked({index: list(islice(legs, len(found))) for index, found in own.items()})
+
+    def _walked(self, legs: dict[int, list[Leg]]) -> dict[int, Paths]:
+        return {
+            index: walk(Coverage(self.schedules[index]), {at: m.start for at, m in self.late[index].items()}, own)
+            for index, own in legs.items()
+            if own
+        }
 
 
 @dataclass
@@ -80,12 +97,10 @@ class Factors:
 
 def replay(timing: Timing, factors: list[Factors]) -> Timing:
     networks, transfers = [], []
-    members: list[list[int]] = [[] for _ in timing.ranks]
-    for _, meeting in timing.meetings:
-        for lane, node in meeting:
-            members[lane].append(node)
-    for rank_lane, own, factor in zip(timing.lanes, members, factors, strict=True):
-        network, transfer = _scaled_network(rank_lane, own, factor)
+    for schedule, late, own, factor in zip(
+        timing.schedules, timing.late, timing.collective_events, factors, strict=True
+    ):
+        network, transfer = _scaled_network(schedule, late, own, factor)
         networks.append(network)
         transfers.append(transfer)
     first = np.cumsum([0, *(len(network.points) for network in networks)]).tolist()
@@ -96,13 +111,13 @@ def replay(timing: Timing, factors: list[Factors]) -> Timing:
     recorded = [schedule.track.time[n.points] for schedule, n in zip(timing.schedules, networks, strict=True)]
     meeting_edges, arrivals = _meeting_edges(timing, networks, first, transfers)
     times = earliest(np.concatenate([*recorded, arrivals]), join([*edges, meeting_edges]))
-    ranks = [
-        _retimed(rank, schedule.track, network.fill_forwards(times[base : base + len(network.points)]), factor)
-        for rank, schedule, network, base, factor in zip(
-            timing.ranks, timing.schedules, networks, first, factors, strict=False
+    recordings = [
+        _retimed(recording, schedule.track, network.fill_forwards(times[base : base + len(network.points)]), factor)
+        for recording, schedule, network, base, factor in zip(
+            timing.recordings, timing.schedules, networks, first, factors, strict=False
         )
     ]
-    return Timing(ranks, timing.meetings)
+    return Timing(recordings, timing.meetings)
 
 
 def _scale(amounts: Ints, factors: Floats) -> Ints:
@@ -115,26 +130,28 @@ def _removed(wait: Wait, track: Track, factors: Factors) -> bool:
     return blocking and factors.points[track.point(wait.waiter, wait.at_end) - 1] == 0
 
 
-def _scaled_network(lane: Lane, members: list[int], factors: Factors) -> tuple[Network, dict[int, tuple[int, int]]]:
+def _scaled_network(
+    schedule: Schedule, arrivals: dict[int, Member], members: list[int], factors: Factors
+) -> tuple[Network, dict[int, tuple[int, int]]]:
     """Also returns, for each collective, the point that waits for the last arrival, and how long after it comes."""
-    schedule, track = lane.schedule, lane.schedule.track
+    track = schedule.track
     work = _scale(schedule.work, factors.points)
     durations = _scale(track.kernels.end - track.kernels.start, factors.kernels)
     transfer, pinned = {}, []
-    for node in members:
-        start, end = track.point(node, end=False), track.point(node, end=True)
-        late, kernel = lane.late.get(node), node - len(track.ops)
+    for event in members:
+        start, end = track.point(event, end=False), track.point(event, end=True)
+        late, kernel = arrivals.get(event), event - len(track.ops)
         if kernel < 0:
             # Gloo may copy to and from a device around its wait, which is then only one stretch of the op.
             stretch = (
                 schedule.work[start:end].argmax()
                 if late is None
-                else np.searchsorted(track.time[start + 1 : end], late.time)
+                else np.searchsorted(track.time[start + 1 : end], late.start)
             )
             end = start + int(stretch) + 1
-        after = int(track.time[end]) - (late.time if late else int(track.time[end - 1]))
+        after = int(track.time[end]) - (late.start if late else int(track.time[end - 1]))
         lag = round(after * (factors.kernels[kernel] if kernel >= 0 else factors.points[end - 1]))
-        transfer[node] = (end, lag)
+        transfer[event] = (end, lag)
         pinned += [start, end]
         if kernel >= 0:
             durations[kernel] = max(0, lag)
@@ -160,35 +177,35 @@ def _scaled_network(lane: Lane, members: list[int], factors: Factors) -> tuple[N
 def _meeting_edges(
     timing: Timing, networks: list[Network], first: list[int], transfers: list[dict[int, tuple[int, int]]]
 ) -> tuple[Edges, Ints]:
-    """A chain of extra nodes per collective, one for each arrival in recorded order: "all up to here have come"."""
+    """A chain of extra vertices per collective, one for each arrival in recorded order: "all up to here have come"."""
     edges: list[tuple[int, int, int]] = []
     arrivals: list[int] = []
 
-    def node(lane: int, point: int) -> int:
-        return first[lane] + int(networks[lane].node[point])
+    def vertex(recording: int, point: int) -> int:
+        return first[recording] + int(networks[recording].vertex[point])
 
     for collective in timing.collectives:
         members = sorted(collective.members, key=lambda member: member.start)
         starts, chain = [member.start for member in members], first[-1] + len(arrivals)
         arrivals += starts
         for index, member in enumerate(members):
-            track = timing.schedules[member.lane].track
-            own = job.node_of(member, track)
-            edges.append((node(member.lane, track.point(own, end=False)), chain + index, 0))
+            track = timing.schedules[member.recording].track
+            own = member.event
+            edges.append((vertex(member.recording, track.point(own, end=False)), chain + index, 0))
             if index:
                 edges.append((chain + index - 1, chain + index, 0))
-            late = timing.lanes[member.lane].late.get(own)
-            awaited = chain + bisect_right(starts, late.time if late else member.start) - 1
-            point, lag = transfers[member.lane][own]
-            edges.append((awaited, node(member.lane, point), lag))
+            late = timing.late[member.recording].get(own)
+            awaited = chain + bisect_right(starts, late.start if late else member.start) - 1
+            point, lag = transfers[member.recording][own]
+            edges.append((awaited, vertex(member.recording, point), lag))
     return Edges(*(ints([edge[column] for edge in edges]) for column in range(3))), ints(arrivals)
 
 
-def _retimed(rank: Recording, track: Track, times: Ints, factors: Factors) -> Recording:
+def _retimed(events: TimedEvents, track: Track, times: Ints, factors: Factors) -> TimedEvents:
     moved = times - track.time
-    start = rank.ops.start + moved[track.open]
-    ops = replace(rank.ops, start=start, end=np.maximum(start, rank.ops.end + moved[track.close]))
-    kernels = replace(rank.kernels, start=times[track.kernel_starts], end=times[track.kernel_starts + 1])
+    start = events.ops.start + moved[track.open]
+    ops = replace(events.ops, start=start, end=np.maximum(start, events.ops.end + moved[track.close]))
+    kernels = replace(events.kernels, start=times[track.kernel_starts], end=times[track.kernel_starts + 1])
     return replace(
-        rank, ops=ops, kernels=kernels, waits=[wait for wait in rank.waits if not _removed(wait, track, factors)]
+        events, ops=ops, kernels=kernels, waits=[wait for wait in events.waits if not _removed(wait, track, factors)]
     )

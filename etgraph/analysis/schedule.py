@@ -19,7 +19,7 @@ from etgraph.analysis.track import Track
 from etgraph.model import names
 from etgraph.model.columns import NONE, UNKNOWN, Ints, filled, ints, take, where
 from etgraph.model.kinds import KernelKind
-from etgraph.model.rank import Wait
+from etgraph.model.recording import Wait
 
 # Queued kernels follow each other within a few microseconds. After a longer pause, a launch call that was still
 # running, as when it loads a module, was what the kernel waited for.
@@ -149,3 +149,13 @@ class Schedule:
         stops = track.first | (self.source[: track.host_points] != NONE)
         stops[track.close[track.gloo]] = True
         return np.maximum.accumulate(np.where(stops, np.arange(track.host_points), 0))
+
+    def before(self, point: int) -> int:
+        """Where a walk backwards goes from a point, or NONE. Along a thread it leaps to the next stop."""
+        track = self.track
+        if point >= track.host_points:
+            return point - 1 if point % 2 else int(self.source[point])
+        if (stop := int(self.stop[point])) < point:
+            return stop
+        event, at_end = track.moment(point)
+        return int(track.open[event] if at_end and track.gloo[event] else self.source[point])

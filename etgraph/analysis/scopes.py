@@ -9,7 +9,7 @@ import numpy as np
 from etgraph.model import names
 from etgraph.model.columns import NONE, Ints, filled, take, where
 from etgraph.model.kinds import OpKind
-from etgraph.model.rank import Ops
+from etgraph.model.recording import Ops
 
 # Recursion makes chains without end. Beyond this many characters a scope stops growing.
 _LONGEST_SCOPE = 2000

@@ -11,7 +11,7 @@ from etgraph.model.columns import NONE, Ints, filled, groups, ints
 
 
 def find_slack(schedule: Schedule, windows: list[Window], kernel_step: Ints) -> Ints:
-    """Per node: ops, then kernels."""
+    """Per event: ops, then kernels."""
     track = schedule.track
     if not windows:
         return ints()

@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import median
 
 import numpy as np
 
+from etgraph.analysis.paths import Leg
 from etgraph.analysis.track import Track
 from etgraph.model import names
 from etgraph.model.columns import NONE, UNKNOWN, Ints, filled, groups, ints, take, where
 from etgraph.model.intervals import Union
-from etgraph.model.rank import Ops
+from etgraph.model.recording import Ops
 
 # A step is partial once this much of its window runs kernels from before the first step.
 _ABSORBED_SHARE = 0.01
@@ -71,19 +72,19 @@ def mark_steps(ops: Ops, pattern: re.Pattern[str] | None) -> Marking:
     return Marking(dict(zip(numbers, rows.tolist(), strict=True)), step, renumbered and pattern is None)
 
 
-def spread_by_order(marking: Marking, et_id: Ints) -> None:
+def spread_by_order(marking: Marking, et_id: Ints) -> Marking:
     """Without times, an op on another thread belongs to the step that was entered last before it."""
     markers = ints(marking.markers.values())
     if markers[0] == NONE:
-        return
+        return marking
     order = np.argsort(et_id[markers])
     index = np.searchsorted(et_id[markers][order], et_id, side="right") - 1
     entered = take(ints(marking.markers)[order], index.astype(np.int64))
-    marking.step = np.where(marking.step == NONE, entered, marking.step)
+    return replace(marking, step=np.where(marking.step == NONE, entered, marking.step))
 
 
 def kernel_steps(marking: Marking, launch: Ints) -> Ints:
-    return take(marking.step, launch, 0 if NONE in marking.markers.values() else NONE)
+    return take(marking.step, launch, next(iter(marking.markers)) if NONE in marking.markers.values() else NONE)
 
 
 def find_windows(track: Track, marking: Marking) -> list[Window]:
@@ -91,7 +92,7 @@ def find_windows(track: Track, marking: Marking) -> list[Window]:
     if not len(track.time):
         return []
     if NONE in marking.markers.values():
-        return [_whole_trace(track)]
+        return [_whole_trace(track, next(iter(marking.markers)))]
     step = kernel_steps(marking, kernels.launch)
     last_kernel = {number: int(rows[kernels.end[rows].argmax()]) for number, rows in groups(step).items()}
     windows: list[Window] = []
@@ -105,7 +106,7 @@ def find_windows(track: Track, marking: Marking) -> list[Window]:
     return windows
 
 
-def _whole_trace(track: Track) -> Window:
+def _whole_trace(track: Track, step: int) -> Window:
     ops, kernels = track.ops, track.kernels
     # A thread that only sleeps or polls may outlast the work, but nothing waited for it.
     spans = [span for thread, span in track.threads.items() if thread in track.working_threads]
@@ -113,7 +114,7 @@ def _whole_trace(track: Track) -> Window:
     working = np.isin(ops.thread, ints(track.working_threads))
     start = np.concatenate([ops.start[working], kernels.start]).min()
     end = np.concatenate([ops.end[working], kernels.end]).max()
-    return Window(0, NONE, int(start), int(end), int(points[track.time[points].argmax()]))
+    return Window(step, NONE, int(start), int(end), int(points[track.time[points].argmax()]))
 
 
 def earlier_work(track: Track, first: Window) -> Union:
@@ -153,3 +154,7 @@ def _is_stub(ops: Ops, marking: Marking, last: Window, others: list[Window]) -> 
         other[-_ENDING_OPS:][-len(own) :] == own[-_ENDING_OPS:] and (other == own or other[: len(own)] != own)
         for other in map(program, others)
     )
+
+
+def step_legs(windows: list[Window]) -> list[Leg]:
+    return [Leg(walk, window.last_point, window.start, window.end) for walk, window in enumerate(windows)]

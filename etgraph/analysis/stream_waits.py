@@ -16,7 +16,7 @@ from etgraph.analysis.sync_records import SyncRecords
 from etgraph.analysis.track import Track
 from etgraph.model.columns import NONE, UNKNOWN, Ints, take, where
 from etgraph.model.kinds import OpKind, WaitKind
-from etgraph.model.rank import Wait
+from etgraph.model.recording import Wait
 
 # A kernel begins within about 20 microseconds of its launch, and 5 of the one before it, unless something holds it.
 _LAUNCH_LATENCY_NS = 20_000

@@ -13,7 +13,7 @@ from etgraph.analysis.track import Track
 from etgraph.model import names
 from etgraph.model.columns import NONE, Bools, Ints, filled, groups, ints, take, where
 from etgraph.model.kinds import OpKind, WaitKind
-from etgraph.model.rank import Wait
+from etgraph.model.recording import Wait
 
 # A thread other than autograd's is taken to be waited for only if its work fills this share of the caller's pause.
 _FILLED_SHARE = 0.5
@@ -86,8 +86,12 @@ def _first_cause(track: Track, thread: int, caller: int, work: Ints) -> Iterator
     """Something started a working thread. The caller's latest moment before that is the best guess there is."""
     span = track.threads[thread]
     point = int(track.interval_at(caller, track.time[span.start : span.start + 1] - 1)[0])
-    ops = track.node[span]
-    if point >= track.threads[caller].start and work[ops].any() and not track.gloo[ops].any():
+    ops = track.event[span]
+    if (
+        point >= track.threads[caller].start
+        and (work[ops].any() or track.launching[ops].any())
+        and not track.gloo[ops].any()
+    ):
         yield _wait(track, span.start, point, WaitKind.HANDOVER)
 
 

@@ -2,7 +2,7 @@
 
 Every op has an opening and a closing point, numbered in the order in which its thread passes them, so the stretch
 between two neighbouring points belongs to exactly one innermost op. Kernels' starts and ends follow the host's points.
-Nodes are numbered likewise: ops first, then kernels.
+Events are numbered likewise: ops first, then kernels.
 """
 
 from __future__ import annotations
@@ -14,8 +14,9 @@ import numpy as np
 
 from etgraph.model import names
 from etgraph.model.columns import NONE, Bools, Ints, filled, groups, take, where
+from etgraph.model.intervals import Union
 from etgraph.model.kinds import Cause, KernelKind, OpKind
-from etgraph.model.rank import Kernels, Ops
+from etgraph.model.recording import Kernels, Ops
 
 KERNEL_CAUSES = {
     KernelKind.COMPUTE: Cause.COMPUTE,
@@ -35,13 +36,13 @@ class Track:
         self.size = ops.inclusive(filled(count, 1))
         self.open: Ints = 2 * np.arange(count) - ops.depth
         self.close: Ints = self.open + 2 * self.size - 1
-        self.node = filled(2 * count, 0)
+        self.event = filled(2 * count, 0)
         """The op that each host point opens or closes."""
-        self.node[self.open] = self.node[self.close] = np.arange(count)
-        self.inner = self.node.copy()
+        self.event[self.open] = self.event[self.close] = np.arange(count)
+        self.inner = self.event.copy()
         """The innermost op after each host point, or NONE between top-level ops."""
         self.inner[self.close] = ops.parent
-        self.thread: Ints = ops.thread[self.node]
+        self.thread: Ints = ops.thread[self.event]
         edges = [0, *(np.flatnonzero(np.diff(self.thread)) + 1).tolist(), 2 * count] if count else []
         self.threads = {int(self.thread[a]): slice(a, b) for a, b in pairwise(edges)}
         self.first = np.zeros(2 * count, dtype=bool)
@@ -70,17 +71,17 @@ class Track:
             np.maximum.accumulate(time[span], out=time[span])
         return time
 
-    def point(self, node: int, end: bool) -> int:
-        if node >= len(self.ops):
-            return 2 * node + end
-        return int(self.close[node] if end else self.open[node])
+    def point(self, event: int, end: bool) -> int:
+        if event >= len(self.ops):
+            return 2 * event + end
+        return int(self.close[event] if end else self.open[event])
 
     def moment(self, point: int) -> tuple[int, bool]:
         """The inverse of `point`."""
         if point >= self.host_points:
             return point // 2, bool(point % 2)
-        node = int(self.node[point])
-        return node, int(self.open[node]) != point
+        event = int(self.event[point])
+        return event, int(self.open[event]) != point
 
     def interval_at(self, thread: int, time: Ints) -> Ints:
         """The last point of a thread at or before each time. Before the thread's first, the point before that."""
@@ -119,6 +120,10 @@ class Track:
         return previous
 
     @cached_property
+    def busy(self) -> Union:
+        return Union(self.kernels.start, self.kernels.end)
+
+    @cached_property
     def gloo(self) -> Bools:
         """Collectives that run on a host thread."""
         return self.ops.outermost(self.ops.named(names.is_gloo))
@@ -139,12 +144,12 @@ class Track:
         owner = np.where(owner != NONE, owner, ops.nearest(ops.outermost(ops.kind == OpKind.RUNTIME)))
         working = (owner != NONE) | (ops.kind == OpKind.OP)
         cause = np.where(self.loader != NONE, Cause.INPUT, np.where(working, Cause.HOST, Cause.UNTRACED))
-        # The engine's wrapper and the backward node inside it are one thing to the user.
+        # The engine's wrapper and the backward op inside it are one thing to the user.
         wrapper = np.append(ops.named(lambda name: name.startswith(names.BACKWARD_WRAPPER)), False)[ops.parent]
         own = np.where(wrapper & (ops.kind == OpKind.OP), ops.parent, np.arange(len(ops)))
-        node = np.where(self.loader != NONE, self.loader, np.where(owner != NONE, owner, own))
+        event = np.where(self.loader != NONE, self.loader, np.where(owner != NONE, owner, own))
         named = ops.nearest(self.contributors_by_name)
-        return np.where(named != NONE, Cause.HOST, cause), np.where(named != NONE, named, node)
+        return np.where(named != NONE, Cause.HOST, cause), np.where(named != NONE, named, event)
 
     @cached_property
     def contributors_by_name(self) -> Bools:

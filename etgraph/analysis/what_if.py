@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
-from etgraph.analysis.job import Paths
+from etgraph.analysis.paths import Paths, inferred_ns
 from etgraph.analysis.replay import Factors, Timing, replay
 from etgraph.analysis.schedule import Schedule
 from etgraph.errors import UsageError
 from etgraph.model import names
-from etgraph.model.columns import NONE, Bools, groups
+from etgraph.model.columns import NONE, Bools
 from etgraph.model.kinds import Cause, WaitKind
 
 _LARGEST_FACTOR = 1e6
@@ -38,8 +38,8 @@ class _Pattern:
         return any(glob == text or fnmatchcase(text, glob) for text in (name, name.removeprefix(names.MODULE_PREFIX)))
 
 
-def predict(timing: Timing, scales: Mapping[str, float], lane: int | None) -> tuple[list[dict[str, Any]], list[str]]:
-    """One row per step of a lane, or of the job; and a note on what each pattern matched."""
+def predict(timing: Timing, scales: Mapping[str, float], rank: int | None) -> tuple[list[dict[str, Any]], list[str]]:
+    """One row per step of a rank, or of the job; and a note on what each pattern matched."""
     for text, factor in scales.items():
         if not (math.isfinite(factor) and 0 <= factor <= _LARGEST_FACTOR):
             raise UsageError(f"The factor for {text!r} must lie between 0 and {_LARGEST_FACTOR:,.0f}, not {factor}.")
@@ -56,8 +56,12 @@ def predict(timing: Timing, scales: Mapping[str, float], lane: int | None) -> tu
         notes.append(
             f"{text} matches {ops:,} op(s) and {kernels:,} kernel(s), scaled by {factor:g} with all inside them."
         )
-    (before, recorded), after = timing.steps(lane), replay(timing, factors)
-    windows, paths = after.steps(lane)
+    (before, recorded), after = timing.steps(rank), replay(timing, factors)
+    windows, paths = after.steps(rank)
+    was, now = (
+        inferred_ns(np.concatenate([own.inferred for own in parts.values()]), [window.start for window in steps])
+        for parts, steps in ((recorded, before), (paths, windows))
+    )
     rows = []
     for index, (old, new, leader) in enumerate(zip(before, windows, _leaders(after, paths, len(windows)), strict=True)):
         length, predicted = old.end - old.start, new.end - new.start
@@ -69,8 +73,8 @@ def predict(timing: Timing, scales: Mapping[str, float], lane: int | None) -> tu
                 "gain_ns": length - predicted,
                 "gain_share": (length - predicted) / length if length else None,
                 **leader,
-                "inferred_ns": recorded.inferred_ns[index],
-                "predicted_inferred_ns": paths.inferred_ns[index],
+                "inferred_ns": was[index],
+                "predicted_inferred_ns": now[index],
                 "partial": bool(old.partial),
             }
         )
@@ -114,21 +118,17 @@ def _with_helpers(schedule: Schedule, points: Bools) -> Bools:
     return points
 
 
-def _leaders(timing: Timing, paths: Paths, count: int) -> list[dict[str, Any]]:
+def _leaders(timing: Timing, paths: Mapping[int, Paths], count: int) -> list[dict[str, Any]]:
     """The largest contributor to each path."""
-    segments = paths.detail.merged()
-    node_names = [[*rank.ops.name, *rank.kernels.name] for rank in timing.ranks]
-    leaders: list[dict[str, Any]] = [dict.fromkeys(("next_rank", "next_cause", "next_name", "next_ns"))] * count
-    for walk, rows in groups(segments.walk).items():
-        totals: Counter[tuple[int, int, str]] = Counter()
-        columns = (segments.lane, segments.cause, segments.node, segments.duration)
-        for lane, cause, node, duration in zip(*(column[rows].tolist() for column in columns), strict=True):
-            totals[lane, cause, node_names[lane][node] if node >= 0 else names.of_thread(cause)] += duration
-        (lane, cause, name), time = totals.most_common(1)[0]
-        leaders[walk] = {
-            "next_rank": timing.ranks[lane].number,
-            "next_cause": Cause(cause).text,
-            "next_name": name,
-            "next_ns": time,
-        }
-    return leaders
+    totals: list[Counter[tuple[int, str, str]]] = [Counter() for _ in range(count)]
+    for index, own in paths.items():
+        events, segments = timing.recordings[index], own.detail.merged()
+        named = [*events.ops.name, *events.kernels.name]
+        table = (segments.walk, segments.cause, segments.event, segments.duration)
+        for walk, cause, event, duration in zip(*(column.tolist() for column in table), strict=True):
+            totals[walk][events.rank, Cause(cause).text, named[event] if event >= 0 else names.of_thread(cause)] += (
+                duration
+            )
+    columns = ("next_rank", "next_cause", "next_name", "next_ns")
+    leaders = [[(*place, time) for place, time in own.most_common(1)] for own in totals]
+    return [dict(zip(columns, own[0], strict=True)) if own else dict.fromkeys(columns) for own in leaders]

@@ -8,7 +8,7 @@ import sys
 
 from etgraph.errors import EtgraphError
 
-_NEED_NUMPY = {"demo", "ingest", "validate", "what-if", "report", "export", "capture"}
+_NEED_NUMPY = {"demo", "ingest", "rebuild", "validate", "what-if", "report", "export", "capture"}
 
 
 def main() -> None:
@@ -34,7 +34,7 @@ def main() -> None:
         if isinstance(error, EtgraphError):
             complain(str(error))
         elif isinstance(error, MemoryError):
-            complain("Out of memory. Ingest fewer ranks or a shorter trace, or use a larger machine.")
+            complain("Out of memory. Ingest with fewer --jobs or a shorter trace, or use a larger machine.")
         else:
             complain(f"Unexpected {type(error).__name__}: {error}. Run the command with --debug and report it.")
         sys.exit(2)

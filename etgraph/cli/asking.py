@@ -67,7 +67,7 @@ def query(
 
 
 def show_answer(store: Store, name: str, result: Result, form: Format, *, everything: bool = False) -> None:
-    entry = store._entry(name)
+    entry = store._session.entry(name)
     view = partial(findings.findings, one_rule=True) if entry.advice else _VIEWS.get(name)
     show(result, form, everything=everything, columns=entry.table, view=view)
 

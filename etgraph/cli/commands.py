@@ -37,6 +37,7 @@ for command in (
     demo.demo,
     capturing.capture,
     storing.ingest,
+    storing.rebuild,
     storing.validate,
     storing.runs,
     storing.rm,

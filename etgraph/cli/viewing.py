@@ -58,4 +58,4 @@ def visit(store: Store, url: str) -> None:
     desktop = sys.platform in ("darwin", "win32") or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
     wanted = os.environ.get("BROWSER") or (desktop and not os.environ.get("SSH_CONNECTION"))
     opened = bool(wanted) and sys.stdout.isatty() and webbrowser.open(url)
-    tell("\n".join(directions(store, opened=opened)))
+    tell("\n".join(directions(store._session, opened=opened)))

@@ -52,7 +52,10 @@ class NotATrace(TraceError):
             f"{name} is not a trace: {reason}. Give a PyTorch execution trace, a Kineto or Chrome timeline, "
             "or a Chakra .et file."
         )
-        self.brief = f"Skipped {name}: {reason}."
+        self.brief, self._parts = f"Skipped {name}: {reason}.", (name, reason)
+
+    def __reduce__(self) -> tuple[type[NotATrace], tuple[str, str]]:
+        return NotATrace, self._parts
 
 
 def looks_like_json(head: bytes) -> bool:

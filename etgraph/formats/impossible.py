@@ -5,14 +5,18 @@ from __future__ import annotations
 import numpy as np
 
 from etgraph.model import names
-from etgraph.model.columns import NONE, UNKNOWN, Ints, encode, groups, take, where
-from etgraph.model.kinds import KernelKind, OpKind
+from etgraph.model.columns import NONE, UNKNOWN, Bools, Ints, encode, groups, take, where
+from etgraph.model.kinds import OpKind
 from etgraph.model.traces import DeviceEvents, HostEvents, Suspicion, Timeline
 
 # Dependent launch lets neighbours on a stream overlap by microseconds, and clocks disagree by less than this.
 _OVERRUN_NS = 1_000_000
 # Where more of a stream's kernels hold others than this share, and than a few, the stream runs several at once.
 _CONCURRENT_SHARE, _A_FEW = 0.01, 3
+# There, and for a sync that may be another stream's, a kernel must take this many times as long as its name does.
+_TIMES_USUAL = 20
+# A sync returns within this long of its work.
+_PROMPT_NS = 100_000
 # Older timelines round to microseconds, so that a frame may seem to outlast its caller by a few.
 _ROUNDING_NS = 5_000
 # If more of the ops than this lie beyond the profiler's own span, it is the span that is wrong.
@@ -74,10 +78,11 @@ def _clip_kernels(host: HostEvents, device: DeviceEvents) -> Ints:
     if not len(long):
         return long
     streams = groups(encode(zip(device.device.tolist(), device.stream.tolist(), strict=True)))
-    synced = _end_by_sync(host, device, single_stream=len(streams) == 1)
+    outliers = _outliers(device, long)
+    synced = _end_by_sync(host, device, outliers, single_stream=len(streams) == 1)
     followed = device.end.copy()
     for rows in streams.values():
-        _end_by_successor(device, rows[device.start[rows] != UNKNOWN], followed)
+        _end_by_successor(device, rows[device.start[rows] != UNKNOWN], outliers, followed)
     # Most of the claimed time must be refuted: a clock that drifts over a long kernel is no overrun.
     refuted = device.end - np.minimum(synced, followed)
     rows = where((refuted > _OVERRUN_NS) & (2 * refuted > device.end - device.start) & ~device.unfinished)
@@ -97,21 +102,33 @@ def _next_start(device: DeviceEvents, streams: dict[int, Ints], rows: Ints) -> I
     return result
 
 
-def _end_by_successor(device: DeviceEvents, rows: Ints, ends: Ints) -> None:
-    """A stream runs one launch at a time, so a kernel was over when the next one, which it seems to hold, began."""
+def _outliers(device: DeviceEvents, long: Ints) -> Bools:
+    """Those of the long kernels that take many times as long as most of their name."""
+    name, length = encode(device.name), device.end - device.start
+    found = np.zeros(len(name), dtype=bool)
+    chosen = where(np.isin(name, name[long]) & (device.start != UNKNOWN))
+    for rows in (chosen[own] for own in groups(name[chosen]).values()):
+        usual = np.sort(length[rows])[(len(rows) - 1) // 2]
+        found[rows] = length[rows] > max(_TIMES_USUAL * usual, _OVERRUN_NS)
+    return found
+
+
+def _end_by_successor(device: DeviceEvents, rows: Ints, outliers: Bools, ends: Ints) -> None:
+    """A stream runs one launch at a time, so a kernel was over when the next launch, which it seems to hold, began."""
     rows = rows[np.argsort(device.start[rows], kind="stable")]
-    this, following = rows[:-1], rows[1:]
+    # A graph's branches may share a stream's number while they run side by side.
+    opens = where((np.diff(device.correlation[rows]) != 0) | (device.correlation[rows[1:]] == NONE)) + 1
+    this = rows[: opens.max(initial=0)]
+    following = rows[opens[np.searchsorted(opens, np.arange(len(this)), side="right")]]
     holds = device.end[this] > device.end[following] + _OVERRUN_NS
-    if np.count_nonzero(holds) <= max(_A_FEW, _CONCURRENT_SHARE * len(rows)):
-        # A graph's branches, and on some runtimes collectives, share a stream's number with what runs beside them.
-        apart = (device.correlation[this] != device.correlation[following]) | (device.correlation[this] == NONE)
-        holds &= apart & (device.kind[this] != KernelKind.COMM)
-        ends[this[holds]] = device.start[following[holds]]
+    if np.count_nonzero(holds) > max(_A_FEW, _CONCURRENT_SHARE * len(rows)):
+        holds &= outliers[this]
+    ends[this[holds]] = device.start[following[holds]]
 
 
-def _end_by_sync(host: HostEvents, device: DeviceEvents, *, single_stream: bool) -> Ints:
-    """A kernel that was running when a sync of its whole device began, or began during one, ended before that did."""
-    passing = {n for n in set(host.name) if names.is_device_sync(n) or (single_stream and names.is_stream_sync(n))}
+def _end_by_sync(host: HostEvents, device: DeviceEvents, outliers: Bools, *, single_stream: bool) -> Ints:
+    """A kernel ended before the first sync after its launch did, if that sync must have waited for it."""
+    passing = {name for name in set(host.name) if names.is_sync(name)}
     if not passing or len(np.unique(device.device)) > 1:
         return device.end
     calls = where(host.correlation != NONE)
@@ -119,9 +136,18 @@ def _end_by_sync(host: HostEvents, device: DeviceEvents, *, single_stream: bool)
     syncs = syncs[np.argsort(host.start[syncs])]
     launched = dict(zip(host.correlation[calls].tolist(), host.end[calls].tolist(), strict=True))
     issued = np.array([launched.get(number, UNKNOWN) for number in device.correlation.tolist()], dtype=np.int64)
-    place = np.searchsorted(host.start[syncs], np.where(issued == UNKNOWN, device.start, issued))
-    returned = take(host.end[syncs], place, UNKNOWN)
-    # With one stream in the trace, a sync of some other, empty stream returns at once and shows nothing.
-    blocked = take(host.end[syncs] - host.start[syncs], place, 0) > _OVERRUN_NS // 10
-    whole = np.append([names.is_device_sync(host.name[row]) for row in syncs.tolist()], False).astype(bool)[place]
-    return np.where((returned > device.start) & (blocked | whole), np.minimum(returned, device.end), device.end)
+    # A bare `synchronize` may be a stream's.
+    whole = np.array([names.is_device_sync(n) and n != "synchronize" for n in map(host.name.__getitem__, syncs)], bool)
+    of_stream = np.array([names.is_stream_sync(host.name[row]) for row in syncs.tolist()], dtype=bool)
+    # A sync of some other, empty stream returns at once and shows nothing.
+    blocked = host.end[syncs] - host.start[syncs] > _PROMPT_NS
+    ends = np.sort(device.end)
+    unexplained = np.searchsorted(ends, host.end[syncs] - _PROMPT_NS) == np.searchsorted(
+        ends, host.end[syncs] + _PROMPT_NS
+    )
+    found = device.end
+    for telling, about in ((whole | (of_stream & blocked & single_stream), True), (blocked & unexplained, outliers)):
+        place = np.searchsorted(host.start[syncs[telling]], np.where(issued == UNKNOWN, device.start, issued))
+        returned = take(host.end[syncs[telling]], place, UNKNOWN)
+        found = np.where((returned > device.start) & about, np.minimum(returned, found), found)
+    return found

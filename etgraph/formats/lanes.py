@@ -25,6 +25,7 @@ _ASCEND_TASKS = "Ascend Hardware"
 _ASCEND_COLLECTIVES = ("HCCL", "Communication")
 _ASCEND_RUNTIME = "CANN"
 _SUMMARIES = ("Overlap Analysis", "Step Trace", "AI Core Freq")
+_NOT_UNDERSTOOD = "passes while lanes that may be a device's, but are not understood, are busy"
 _QUEUE_CATEGORIES = ("enqueue", "dequeue")
 # A task that waits or signals occupies no core. Without it, the gap is explained like any wait between streams.
 _IDLE_TASK = re.compile(r"(EVENT|NOTIFY)[ _](WAIT|RECORD|RESET)|WAIT_COMPLETE", re.IGNORECASE)
@@ -50,7 +51,8 @@ def sort_lanes(timeline: Timeline, foreign: Foreign) -> Timeline:
     if not foreign.categories:
         return timeline
     host, rows = timeline.host, ints(foreign.categories)
-    tasks, collectives, dropped, unknown = [], [], [], []
+    tasks, collectives, dropped, unknown, strange = [], [], [], [], []
+    hosts = {timeline.threads[thread].pid for thread in np.unique(np.delete(host.thread, rows)).tolist()}
     ascend = bool(foreign.task_types) or _ASCEND_TASKS in foreign.process_names.values()
     for thread, places in groups(host.thread[rows]).items():
         own, lane = rows[places].tolist(), timeline.threads[thread]
@@ -66,7 +68,12 @@ def sort_lanes(timeline: Timeline, foreign: Foreign) -> Timeline:
             host.kind[own] = OpKind.RUNTIME
         elif own[0] in foreign.on_device or (titles[1] != "CPU" and any(map(_DEVICE_LANE.search, titles))):
             unknown += own
+        elif titles[1] != "CPU" and hosts and lane.pid not in hosts and not (ascend or timeline.device.name):
+            strange += own
     _set_aside(timeline, ints(unknown))
+    if timed := [row for row in strange if host.start[row] != UNKNOWN]:
+        # They may as well be another process's, so they stay, and only raise a doubt.
+        timeline.suspicions.append(Suspicion(_NOT_UNDERSTOOD, host.start[timed], host.end[timed]))
     if not ascend:
         return timeline
     # The collectives' lane shows each one whole and then its parts, and newer files repeat them among the tasks.
@@ -81,10 +88,9 @@ def _set_aside(timeline: Timeline, rows: Ints) -> None:
     rows = rows[host.start[rows] != UNKNOWN]
     if not len(rows):
         return
-    text = "passes while lanes that look like a device's, but are not understood, are busy"
     # With nothing else in the file, they are all that can be shown.
     alone = len(rows) == np.count_nonzero(host.start != UNKNOWN) and not timeline.device.name
-    timeline.suspicions.append(Suspicion(text, host.start[rows], host.end[rows], unrecorded=True))
+    timeline.suspicions.append(Suspicion(_NOT_UNDERSTOOD, host.start[rows], host.end[rows], unrecorded=True))
     timeline.warnings.append(
         f"{timeline.file}: {len(rows):,} event(s) lie on lanes that look like a device's but are not understood, the "
         f"first being {host.name[rows[0]][:80]!r}. Time during which they run counts as unrecorded."

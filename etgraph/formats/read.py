@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from etgraph.errors import TraceError
 from etgraph.formats.chakra import looks_like_chakra, read_chakra
 from etgraph.formats.document import Document, NotATrace, looks_like_json
 from etgraph.formats.execution_trace import read_execution_trace
 from etgraph.formats.limits import Limits
-from etgraph.formats.sources import TRACE_NAME, File, Source, check_size, is_checkpoint, open_sources, shown
-from etgraph.formats.timeline import read_timeline
+from etgraph.formats.sources import TRACE_NAME, File, Source, check_size, is_checkpoint, open_sources
+from etgraph.formats.timeline import read_timelines
 from etgraph.model.traces import ExecutionTrace, Timeline
 
 Trace = ExecutionTrace | Timeline
 
 
-def read_source(source: Source, limits: Limits, *, salvage: bool) -> Trace:
+def read_source(source: Source, limits: Limits, *, salvage: bool) -> Sequence[Trace]:
+    """One trace, or one for each rank of a merged timeline."""
     head = source.peek(4096)
     if not head.strip() and len(head) < 4096:
         # An empty log in a folder is noise, but an empty trace is a rank that went missing.
@@ -25,7 +26,7 @@ def read_source(source: Source, limits: Limits, *, salvage: bool) -> Trace:
         raise NotATrace(source.name, "it is empty")
     if looks_like_chakra(head):
         check_size(source.name, source.least_size, limits)
-        return read_chakra(source, limits, salvage=salvage)
+        return [read_chakra(source, limits, salvage=salvage)]
     if is_checkpoint(head):
         raise NotATrace(source.name, "it is a PyTorch checkpoint")
     if head.startswith(b"\x28\xb5\x2f\xfd"):
@@ -35,7 +36,7 @@ def read_source(source: Source, limits: Limits, *, salvage: bool) -> Trace:
     if not looks_like_json(head):
         raise NotATrace(source.name, "it is neither JSON nor a Chakra file")
     document = Document(source, limits, salvage=salvage)
-    return read_execution_trace(document) if document.key == "nodes" else read_timeline(document)
+    return [read_execution_trace(document)] if document.key == "nodes" else read_timelines(document)
 
 
 def read_file(
@@ -45,7 +46,7 @@ def read_file(
     skipped = Skipped(file)
     for source in open_sources(file, limits, advance):
         try:
-            yield read_source(source, limits, salvage=salvage)
+            yield from read_source(source, limits, salvage=salvage)
         except NotATrace as error:
             if file.named and not source.member:
                 raise
@@ -67,6 +68,6 @@ class Skipped:
 
     def reasons(self) -> Iterator[NotATrace]:
         if self._count > 1:
-            yield NotATrace(f"{self._count:,} members of {shown(self._file.path)}", "they are not traces")
+            yield NotATrace(f"{self._count:,} members of {self._file.name}", "they are not traces")
         elif self._first:
             yield self._first

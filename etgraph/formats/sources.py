@@ -52,6 +52,8 @@ class File:
     path: Path
     named: bool
     size: int
+    name: str
+    """What messages call it, and what its rank may be read from: the path as it was given."""
 
 
 class Source:
@@ -104,9 +106,9 @@ def find_files(paths: Sequence[Path]) -> list[File]:
             if not path.exists():
                 raise TraceError(f"{shown(path)} does not exist. Check the path.")
             for file in _walk(path) if path.is_dir() else [path]:
-                found.setdefault(file.resolve(), File(file, file is path, file.stat().st_size))
+                found.setdefault(file.resolve(), File(file.absolute(), file is path, file.stat().st_size, shown(file)))
         except OSError as error:
-            raise _unreadable(Path(error.filename or path), error) from error
+            raise unreadable(shown(Path(error.filename or path)), error) from error
     return list(found.values())
 
 
@@ -131,6 +133,10 @@ def _hidden(name: str) -> bool:
     return name.startswith(".") or name == "__MACOSX"
 
 
+def is_compressed(head: bytes) -> bool:
+    return head.startswith(tuple(_DECOMPRESSORS))
+
+
 def is_checkpoint(head: bytes) -> bool:
     """`torch.save` writes a zip whose first member is data.pkl. Its other members are raw tensors."""
     name = head[30 : 30 + int.from_bytes(head[26:28], "little")]
@@ -147,12 +153,11 @@ def check_size(name: str, size: int, limits: Limits) -> None:
 
 def open_sources(file: File, limits: Limits, advance: Callable[[int], None]) -> Iterator[Source]:
     """Each stream inside a file. Read one before asking for the next. `advance` gets the bytes read from disk."""
-    name = shown(file.path)
     try:
         with file.path.open("rb") as stream:
-            yield from _Unpacker(file, stream, limits, advance).sources(name)
+            yield from _Unpacker(file, stream, limits, advance).sources(file.name)
     except OSError as error:
-        raise _unreadable(file.path, error) from error
+        raise unreadable(file.name, error) from error
 
 
 class _Unpacker:
@@ -222,7 +227,7 @@ class _Unpacker:
 
     def _check_size(self, size: int) -> None:
         if size > self._limits.max_bytes:
-            check_size(shown(self._file.path), size, self._limits)
+            check_size(self._file.name, size, self._limits)
 
 
 class _Raw(io.RawIOBase):
@@ -248,5 +253,5 @@ def _damaged(name: str, error: BaseException) -> TraceError:
     return TraceError(f"{name} cannot be unpacked ({error}). Copy or download it again.")
 
 
-def _unreadable(path: Path, error: OSError) -> TraceError:
-    return TraceError(f"{shown(path)} cannot be read ({error.strerror or error}). Check the path and its permissions.")
+def unreadable(name: str, error: OSError) -> TraceError:
+    return TraceError(f"{name} cannot be read ({error.strerror or error}). Check the path and its permissions.")

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from etgraph.errors import TraceError
-from etgraph.formats import comms, copies, lanes, spans
+from etgraph.formats import comms, copies, lanes, merged, spans
 from etgraph.formats.arguments import concrete_inputs, from_timeline
 from etgraph.formats.document import Document, NotATrace
 from etgraph.formats.impossible import mend_records
@@ -27,18 +27,39 @@ from etgraph.model.traces import Arguments, Comm, DeviceEvents, HostEvents, Memo
 # A clock that reads earlier than 2001 counts from boot or from the recording's start, not from 1970.
 _EPOCH_NS = 10**18
 _MEMORY_DEVICES = {0: "cpu", 1: "cuda", 6: "hip", 12: "xpu", 13: "mps", 19: "mtia"}
+# Names of lanes may come before the first event that shows whether a file merges ranks, but not more than this.
+_MOST_METADATA = 100_000
 _MTIA_BOOKKEEPING = ("event_record", "event_wait")
 
 
-def read_timeline(document: Document) -> Timeline:
+def read_timelines(document: Document) -> list[Timeline]:
+    """One, unless the file merges several ranks."""
     if not document.key and not re.search(rb'"ph"\s*:\s*"[A-Za-z]"', document.preview):
         raise NotATrace(document.name, "it is an array, but not of trace events")
-    reader = _Reader()
+    readers: dict[merged.Mark, _Reader] = defaultdict(_Reader)
+    ahead: list[Event] = []
+    several = None
     for batch in document.batches(Event):
-        reader.add(batch)
-    if not reader.events:
-        raise TraceError(f"{document.name} is a timeline with no events. Record it again with the profiler active.")
-    return reader.finish(document)
+        ahead += batch
+        if several is None and any(event.ph == "X" for event in batch):
+            several = merged.is_merged(ahead)
+        if several is not None or len(ahead) > _MOST_METADATA:
+            for mark, events in (merged.split(ahead) if several else {(): ahead}).items():
+                readers[mark].add(events)
+            ahead, several = [], bool(several)
+    if not several:
+        readers[()].add(ahead)
+        if not readers[()].events:
+            raise TraceError(f"{document.name} is a timeline with no events. Record it again with the profiler active.")
+        return [readers[()].finish(document)]
+    unowned = readers.pop((), _Reader()).finish(document)
+    numbers = merged.rank_numbers(readers)
+    timelines = [replace(readers.pop(mark).finish(document), rank=rank) for mark, rank in numbers.items()]
+    # The header is that of whichever file came first.
+    timelines = [replace(own, host_name=None) for own in timelines if own.host.name or own.device.name]
+    if count := len(unowned.host.name) + len(unowned.device.name):
+        timelines[0].warnings.append(f"{document.name} merges ranks, and {count:,} event(s) of none are left out.")
+    return sorted(timelines, key=lambda timeline: timeline.rank or 0)
 
 
 class _Table:

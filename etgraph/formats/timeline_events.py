@@ -60,6 +60,8 @@ class Args(Struct, gc=False):
     copy_kind: Any = field(default=None, name="kind")
     task_type: Any = field(default=None, name="Task Type")
     labels: Any = None
+    rank: Any = None
+    own_pid: Any = field(default=None, name="pid_raw")
     grid: Any = None
     block: Any = None
     registers: Any = field(default=None, name="registers per thread")

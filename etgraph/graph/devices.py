@@ -19,7 +19,7 @@ from etgraph.model.kinds import Cause, OpKind
 
 
 def add_streams(graph: Graph, measures: Measures, placed: Placed) -> Ints:
-    analysis, kernels, number = measures.analysis, measures.kernels, measures.rank.number
+    analysis, kernels, number = measures.analysis, measures.kernels, measures.recording.number
     places = list(zip(kernels.device.tolist(), kernels.stream.tolist(), strict=True))
     streams: dict[tuple[int, int], dict[str, Any]] = {
         place: {"device": _known(place[0]), "stream": _known(place[1]), "kernels": count}
@@ -60,11 +60,11 @@ def _known(value: int) -> int | None:
 
 def _add_gaps(graph: Graph, measures: Measures, placed: Placed) -> None:
     gaps, path = measures.analysis.gaps, measures.analysis.paths.detail
-    running = (path.node >= len(measures.track.ops)) & ~np.isin(
+    running = (path.event >= len(measures.track.ops)) & ~np.isin(
         path.cause, (Cause.LAUNCH, Cause.DEVICE_GAP, Cause.UNRECORDED)
     )
     columns = {
-        "rank": measures.rank.number,
+        "rank": measures.recording.number,
         "step": gaps.step,
         "device": gaps.device,
         "start_ns": gaps.start,
@@ -77,7 +77,7 @@ def _add_gaps(graph: Graph, measures: Measures, placed: Placed) -> None:
     }
     place = placed.first_id + np.maximum(take(measures.kernels.launch, gaps.before), 0)
     nodes = graph.add_nodes(schema.GAP, len(gaps.start), place, columns)
-    graph.link(schema.CAUSED_BY, nodes, placed.of_track[gaps.blame.node])
+    graph.link(schema.CAUSED_BY, nodes, placed.of_track[gaps.blame.event])
     graph.link(schema.FOLLOWS, nodes, take(placed.kernels, gaps.before))
 
 
@@ -86,7 +86,7 @@ def _add_drains(graph: Graph, measures: Measures, placed: Placed) -> None:
     for queue, drains in zip(measures.analysis.queues.streams, measures.analysis.drains, strict=True):
         sums: dict[tuple[str, str | None, int], Counter[str]] = defaultdict(Counter)
         for node, dur, drained in zip(
-            drains.node.tolist(), drains.dur_ns.tolist(), drains.drained.tolist(), strict=True
+            drains.event.tolist(), drains.dur_ns.tolist(), drains.drained.tolist(), strict=True
         ):
             name, scope, step = measures.describe(node)
             if 0 <= node < len(measures.ops) and measures.ops.kind[node] == OpKind.FRAME:
@@ -97,4 +97,4 @@ def _add_drains(graph: Graph, measures: Measures, placed: Placed) -> None:
             {**place, **figures, "name": name, "scope": scope, "step": None if step == NONE else step}
             for (name, scope, step), figures in sums.items()
         ]
-    graph.add_rows(schema.DRAIN, placed.first_id, rows, rank=measures.rank.number)
+    graph.add_rows(schema.DRAIN, placed.first_id, rows, rank=measures.recording.number)

@@ -15,7 +15,7 @@ from etgraph.graph.tables import Graph, flag, known, objects, only, padded, spar
 from etgraph.model import names
 from etgraph.model.columns import NONE, Ints, add_up, encode, filled, groups, ints, take
 from etgraph.model.kinds import KernelKind, OpKind
-from etgraph.model.rank import Access
+from etgraph.model.recording import Access
 from etgraph.model.traces import Comm
 
 _KERNEL_PROPERTIES = ("direction", "grid", "block", "registers", "shared_bytes", "blocks_per_sm")
@@ -39,7 +39,7 @@ class Placed:
     ops: Ints = field(default_factory=ints)
     kernels: Ints = field(default_factory=ints)
     of_track: Ints = field(default_factory=ints)
-    """By a path's node: timed ops, then timed kernels; from the end backwards, threads."""
+    """By a path's event: timed ops, then timed kernels; from the end backwards, threads."""
 
 
 def add_events(graph: Graph, measures: Measures, job: OnPath | None, ids: Ids) -> Placed:
@@ -54,7 +54,7 @@ def add_events(graph: Graph, measures: Measures, job: OnPath | None, ids: Ids) -
     graph.link(
         schema.CALLS, np.where(ops.parent == NONE, placed.threads[ops.thread], placed.ops[ops.parent]), placed.ops
     )
-    graph.link(schema.BACKWARD_OF, placed.ops, take(placed.ops, measures.rank.op_details.forward))
+    graph.link(schema.BACKWARD_OF, placed.ops, take(placed.ops, measures.recording.op_details.forward))
     _add_tensors(graph, measures, ids, placed)
     _add_waits(graph, measures, placed)
     return placed
@@ -66,8 +66,8 @@ def _next_ids(ids: Ids, count: int) -> Ints:
 
 
 def _add_ops(graph: Graph, measures: Measures, job: OnPath | None, ids: Ids) -> Ints:
-    analysis, rank, ops, track = measures.analysis, measures.rank, measures.ops, measures.track
-    details, scopes, size = rank.op_details, analysis.scopes, len(ops)
+    analysis, recording, ops, track = measures.analysis, measures.recording, measures.ops, measures.track
+    details, scopes, size = recording.op_details, analysis.scopes, len(ops)
     timed = np.arange(size) < len(track.ops)
     loader = np.append(track.loader == np.arange(len(track.ops)), np.zeros(size - len(track.ops), dtype=bool))
     # A loader's frame counts only where its annotation is missing.
@@ -75,10 +75,10 @@ def _add_ops(graph: Graph, measures: Measures, job: OnPath | None, ids: Ids) -> 
     notable = ops.operator | (ops.kind == OpKind.ANNOTATION) | loader
     critical = padded(measures.critical.ops, size)
     with_kernels = measures.by_launch(measures.critical.kernels + measures.critical.kernel_delays)
-    idle = measures.dur_ns - measures.busy.overlap(np.where(timed, ops.start, 0), np.where(timed, ops.end, 0))
+    idle = measures.dur_ns - track.busy.overlap(np.where(timed, ops.start, 0), np.where(timed, ops.end, 0))
     own_ids = _next_ids(ids, size)
     columns = {
-        "rank": rank.number,
+        "rank": recording.number,
         "id": own_ids,
         "name": ops.name,
         "step": known(analysis.marking.step),
@@ -91,7 +91,7 @@ def _add_ops(graph: Graph, measures: Measures, job: OnPath | None, ids: Ids) -> 
         "dur_ns": measures.dur_ns,
         "unfinished": flag(details.unfinished),
         "self_ns": measures.self_ns,
-        "device_ns": only(timed | (not rank.has_timeline), measures.device_ns) if len(rank.kernels) else None,
+        "device_ns": only(timed | (not recording.has_timeline), measures.device_ns) if len(recording.kernels) else None,
         "critical_ns": critical,
         "job_critical_ns": padded(job.ops, size) if job else None,
         "total_critical_ns": only(notable & timed, ops.inclusive(np.maximum(critical, 0) + with_kernels)),
@@ -125,7 +125,7 @@ def _comm_columns(size: int, comms: dict[int, Comm]) -> dict[str, Any]:
 
 
 def _add_signatures(graph: Graph, measures: Measures, ids: Ids) -> Ints:
-    details = measures.rank.op_details
+    details = measures.recording.op_details
     # A timeline alone still has strides to keep.
     keys = (
         signature or ((name, inputs.strides) if inputs and inputs.strides else None)
@@ -147,13 +147,13 @@ def _add_signatures(graph: Graph, measures: Measures, ids: Ids) -> Ints:
         for key in list(codes)[1:]
     ]
     numbered = [{**row, "id": number} for number, row in enumerate(rows, ids.signature)]
-    graph.add_rows(schema.SIGNATURE, ids.event, numbered, rank=measures.rank.number)
+    graph.add_rows(schema.SIGNATURE, ids.event, numbered, rank=measures.recording.number)
     ids.signature += len(rows)
     return only(code > 0, code - 1 + ids.signature - len(rows))
 
 
 def _allocated(measures: Measures) -> Ints | None:
-    memory, track = measures.rank.memory, measures.track
+    memory, track = measures.recording.memory, measures.track
     if memory is None or not len(memory.time):
         return None
     op = filled(len(memory.time), NONE)
@@ -165,10 +165,10 @@ def _allocated(measures: Measures) -> Ints | None:
 
 
 def _add_kernels(graph: Graph, measures: Measures, job: OnPath | None, ids: Ids, placed: Placed) -> Ints:
-    analysis, kernels, details = measures.analysis, measures.kernels, measures.rank.kernel_details
+    analysis, kernels, details = measures.analysis, measures.kernels, measures.recording.kernel_details
     size, own_ids = len(kernels), _next_ids(ids, len(kernels))
     columns = {
-        "rank": measures.rank.number,
+        "rank": measures.recording.number,
         "id": own_ids,
         "name": kernels.name,
         "kind": objects([kind.text for kind in KernelKind])[kernels.kind],
@@ -203,14 +203,14 @@ def _add_kernels(graph: Graph, measures: Measures, job: OnPath | None, ids: Ids,
 
 
 def _add_threads(graph: Graph, measures: Measures, job: OnPath | None, ids: Ids, placed: Placed) -> Ints:
-    threads = measures.rank.threads
+    threads = measures.recording.threads
     columns = {
-        "rank": measures.rank.number,
+        "rank": measures.recording.number,
         "id": _next_ids(ids, len(threads)),
         "pid": [thread.pid for thread in threads],
         "tid": [thread.tid for thread in threads],
         "name": [thread.name or f"thread {thread.tid}" for thread in threads],
-        "critical_ns": measures.critical.threads if measures.rank.has_timeline else None,
+        "critical_ns": measures.critical.threads if measures.recording.has_timeline else None,
         "job_critical_ns": job.threads if job else None,
     }
     return graph.add_nodes(schema.THREAD, len(threads), placed.first_id, columns)
@@ -227,7 +227,7 @@ def _unusual(shape: tuple[int, ...], strides: tuple[int, ...] | None) -> tuple[i
 
 
 def _add_tensors(graph: Graph, measures: Measures, ids: Ids, placed: Placed) -> None:
-    flow = measures.rank.flow
+    flow = measures.recording.flow
     if not flow.values:
         return
     size = len(flow.values)
@@ -237,7 +237,7 @@ def _add_tensors(graph: Graph, measures: Measures, ids: Ids, placed: Placed) -> 
     for table in (reads, writes):
         place[ints(table["value"])[::-1]] = ints(table["op"])[::-1]
     columns = {
-        "rank": measures.rank.number,
+        "rank": measures.recording.number,
         "id": ids.tensor + np.arange(size),
         "dtype": dtype,
         "shape": shape,

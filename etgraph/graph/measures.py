@@ -7,13 +7,12 @@ from functools import cached_property
 
 import numpy as np
 
+from etgraph.analysis.in_run import Analysis
 from etgraph.analysis.paths import Segments
-from etgraph.analysis.run import RankAnalysis
 from etgraph.analysis.steps import kernel_steps
 from etgraph.graph.tables import Column, objects, padded
 from etgraph.model import names
 from etgraph.model.columns import NONE, UNKNOWN, Bools, Ints, add_up, take
-from etgraph.model.intervals import Union
 from etgraph.model.kinds import Cause
 
 
@@ -28,19 +27,21 @@ class OnPath:
 
 
 class Measures:
-    def __init__(self, analysis: RankAnalysis) -> None:
+    def __init__(self, analysis: Analysis) -> None:
         self.analysis = analysis
-        self.rank, self.track = analysis.rank, analysis.track
-        self.ops, self.kernels = analysis.rank.ops, analysis.rank.kernels
+        self.recording, self.track = analysis.recording, analysis.track
+        self.ops, self.kernels = analysis.recording.ops, analysis.recording.kernels
         self.scope_text: Column = objects([text or None for text in analysis.scopes.text])
         self.kernel_step = kernel_steps(analysis.marking, self.kernels.launch)
         self.kernel_scope = take(analysis.scopes.around, self.kernels.launch, 0)
-        self.kernel_backward: Bools = np.append(self.rank.op_details.backward, False)[self.kernels.launch]
-        self.busy = Union(self.track.kernels.start, self.track.kernels.end)
-        self.critical = self.on_path(analysis.paths.detail)
+        self.kernel_backward: Bools = np.append(self.recording.op_details.backward, False)[self.kernels.launch]
+
+    @cached_property
+    def critical(self) -> OnPath:
+        return self.on_path(self.analysis.paths.detail)
 
     def on_path(self, segments: Segments) -> OnPath:
-        ops, kernels, threads = len(self.track.ops), len(self.track.kernels), len(self.rank.threads)
+        ops, kernels, threads = len(self.track.ops), len(self.track.kernels), len(self.recording.threads)
         running = np.isin(segments.cause, (Cause.COMPUTE, Cause.COPY, Cause.COMM, Cause.COMM_WAIT))
         slot = np.where(segments.inner < 0, ops + 2 * kernels - 1 - segments.inner, segments.inner)
         slot = slot + kernels * ((segments.inner >= ops) & ~running)
@@ -58,19 +59,19 @@ class Measures:
 
     @cached_property
     def self_ns(self) -> Ints:
-        recorded = self.rank.op_details.recorded_self_ns
+        recorded = self.recording.op_details.recorded_self_ns
         return np.where(recorded != UNKNOWN, recorded, padded(self.track.self_ns, len(self.ops)))
 
     @cached_property
     def device_ns(self) -> Ints:
-        return self.ops.inclusive(self.by_launch(self.rank.kernel_details.dur_ns))
+        return self.ops.inclusive(self.by_launch(self.recording.kernel_details.dur_ns))
 
-    def describe(self, node: int) -> tuple[str, str | None, int]:
-        """The name, scope and step of a path's node. Time in an annotation's own body is inside its scope."""
-        if node < 0:
+    def describe(self, event: int) -> tuple[str, str | None, int]:
+        """The name, scope and step of a path's event. Time in an annotation's own body is inside its scope."""
+        if event < 0:
             return names.BETWEEN_OPS, None, NONE
-        if (kernel := node - len(self.track.ops)) >= 0:
+        if (kernel := event - len(self.track.ops)) >= 0:
             return self.kernels.name[kernel], self.scope_text[self.kernel_scope[kernel]], int(self.kernel_step[kernel])
         scopes = self.analysis.scopes
-        scope = scopes.around[node] if self.track.loader[node] != NONE else scopes.inside[node]
-        return self.ops.name[node], self.scope_text[scope], int(self.analysis.marking.step[node])
+        scope = scopes.around[event] if self.track.loader[event] != NONE else scopes.inside[event]
+        return self.ops.name[event], self.scope_text[scope], int(self.analysis.marking.step[event])

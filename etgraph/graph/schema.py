@@ -97,6 +97,9 @@ RUN = NodeType(
         "ingested_at": "When the run was stored",
         "version": "The release that wrote it. Absent for 0.1.0",
         "analysis": "A number that rises whenever the same files would get other answers. Absent for 0.1.0",
+        "detailed_ranks": "The ranks whose every op is stored. Absent if that is all of them",
+        "source_bytes": "The size of its files as the store keeps them. Absent if it does not",
+        "options": "JSON text: the options that `rebuild` repeats",
         "partial": "Some records of its files were lost",
         "ranks": "Number of ranks",
         "world_size": "Ranks in the job, whether or not they were ingested",
@@ -112,6 +115,7 @@ RANK = NodeType(
     {
         **_RANK,
         "files": "The names of its trace files",
+        "first_ids": "For each of its recordings, the lowest `id` of that one's events. Absent for 0.1.0",
         "host": "Host name",
         "world_size": "Ranks in the job, whether or not they were ingested",
         "devices": "Device models",
@@ -152,6 +156,7 @@ STEP = NodeType(
     {
         **_RANK,
         **_WINDOW,
+        "recording": "Which of its rank's recordings it is in, from 0. Absent for 0.1.0",
         "ops": "Number of ops",
         "operator_ns": "Time of all its outermost operators, each weighed as for `DATAFLOW`",
         "dataflow_ns": "Time of its longest chain of data dependencies",
@@ -164,7 +169,7 @@ JOB_STEP = NodeType(
 )
 THREAD = NodeType(
     "Thread",
-    "A host thread.",
+    "A host thread, in one recording.",
     {
         **_RANK,
         "id": "Unique in the run, among ops, kernels and threads",
@@ -232,7 +237,7 @@ SIGNATURE = NodeType(
 )
 STREAM = NodeType(
     "Stream",
-    "A device's stream, from its first launch to its last kernel's end.",
+    "A device's stream in one recording, from its first launch to its last kernel's end.",
     {**_RANK, **_QUEUE},
     indexed=("Stream",),
 )
@@ -422,11 +427,22 @@ FINDING = NodeType(
         "count": "How often it occurs",
         "cost_ns": "The time that it takes",
         "critical_ns": "The part of that on the rank's critical path",
+        "whole_ns": "What its share is taken of, where that is not its rank's steps",
         "detail": "What was seen, in a few words",
         "advice": "Advice for this finding, where the rule's usual one does not fit",
         "ids": "The `id` of some of the ops or kernels involved",
     },
     indexed=("Finding",),
+)
+SOURCE = NodeType(
+    "EtgraphSource",
+    "A piece of one of a run's files, compressed. It is etgraph's own bookkeeping, and may change.",
+    {
+        "file": "The file's place among the run's",
+        "name": "Its name, as it was given",
+        "piece": "This piece's place in the file",
+        "data": "The bytes",
+    },
 )
 
 NODES = (

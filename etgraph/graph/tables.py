@@ -10,12 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from etgraph.graph.schema import NodeType, RelType
-from etgraph.model.columns import NONE, UNKNOWN, Bools, Ints, filled
+from etgraph.model.columns import NONE, UNKNOWN, Bools, Ints, filled, ints
 
 Column = NDArray[Any]
 """Integers with UNKNOWN for an absent value, or objects with None."""
-
-RUN_NODE = 0
 
 
 @dataclass
@@ -40,12 +38,15 @@ class RelTable:
 
 @dataclass
 class Graph:
-    """Node 0 is the run, which the store creates itself from `run`."""
+    """Its first nodes are in the store already, under the ids in `stored`. Only relationships lead to those."""
 
-    run: dict[str, Any] = field(default_factory=dict)
+    stored: Ints = field(default_factory=ints)
     nodes: list[NodeTable] = field(default_factory=list)
     relationships: list[RelTable] = field(default_factory=list)
-    size: int = 1
+
+    @property
+    def size(self) -> int:
+        return self.nodes[-1].first + len(self.nodes[-1].place) if self.nodes else len(self.stored)
 
     def add_nodes(
         self,
@@ -60,12 +61,10 @@ class Graph:
         for bit, label in enumerate(kind.extra_labels):
             if labels and label in labels:
                 bits |= labels[label].astype(np.int64) << bit
+        first = self.size
         if count:
-            self.nodes.append(
-                NodeTable(kind, self.size, _columns(kind, count, columns), bits, filled(count, 0) + place)
-            )
-        self.size += count
-        return np.arange(self.size - count, self.size)
+            self.nodes.append(NodeTable(kind, first, _columns(kind, count, columns), bits, filled(count, 0) + place))
+        return np.arange(first, first + count)
 
     def add_rows(self, kind: NodeType, place: int, rows: Sequence[Mapping[str, Any]], **shared: int) -> Ints:
         names = {name for row in rows for name in row}

@@ -22,12 +22,12 @@ def add_totals(graph: Graph, measures: Measures, place: int) -> None:
     codes = {FRAMES: 0}
     name = np.where(ops.kind == OpKind.FRAME, 0, encode(ops.name, codes))
     timed = measures.dur_ns != UNKNOWN
-    wrapper = measures.rank.op_details.wrapper
+    wrapper = measures.recording.op_details.wrapper
     repeated = (take(name, ops.parent) == name) | (ops.kind == OpKind.FRAME)
     repeated |= take(name, take(ops.nearest(wrapper), ops.parent)) == name
     idle = padded(idle_time(analysis.schedule, analysis.marking), len(ops))
     # A runtime call's kernels count for the op that made the call.
-    launched = measures.by_launch(measures.rank.kernel_details.dur_ns)
+    launched = measures.by_launch(measures.recording.kernel_details.dur_ns)
     caller = ops.nearest(
         (ops.kind == OpKind.OP) | ((ops.kind == OpKind.RUNTIME) & (ops.nearest(ops.kind == OpKind.OP) == NONE))
     )
@@ -38,7 +38,7 @@ def add_totals(graph: Graph, measures: Measures, place: int) -> None:
         place,
         codes,
         (analysis.marking.step, analysis.scopes.inside, name, ops.kind),
-        measures.rank.op_details.backward,
+        measures.recording.op_details.backward,
         dur_ns=only(timed & (ops.kind != OpKind.FRAME), np.where(repeated, 0, measures.dur_ns)),
         count=(~wrapper).astype(np.int64),
         self_ns=measures.self_ns,
@@ -54,7 +54,7 @@ def add_totals(graph: Graph, measures: Measures, place: int) -> None:
         (measures.kernel_step, measures.kernel_scope, encode(kernels.name, codes), kernels.kind + len(OpKind)),
         measures.kernel_backward,
         count=filled(len(kernels), 1),
-        dur_ns=measures.rank.kernel_details.dur_ns,
+        dur_ns=measures.recording.kernel_details.dur_ns,
         critical_ns=padded(measures.critical.kernels, len(kernels)),
     )
 
@@ -76,7 +76,7 @@ def _add(
         return
     step, scope, name, kind, in_backward = table[:, order[starts]]
     columns: dict[str, Any] = {
-        "rank": measures.rank.number,
+        "rank": measures.recording.number,
         "step": known(step),
         "scope": measures.scope_text[scope],
         "name": objects(list(codes))[name],
@@ -90,7 +90,7 @@ def _add(
 
 
 def add_memory(graph: Graph, measures: Measures, place: int) -> None:
-    memory, windows = measures.rank.memory, measures.analysis.windows
+    memory, windows = measures.recording.memory, measures.analysis.windows
     if memory is None or not len(memory.time):
         return
     markers = ints([window.marker for window in windows])
@@ -118,4 +118,4 @@ def add_memory(graph: Graph, measures: Measures, place: int) -> None:
                     "peak_reserved_bytes": int(reserved.max()) if reserved.max() != UNKNOWN else None,
                 }
             )
-    graph.add_rows(schema.MEMORY, place, rows, rank=measures.rank.number)
+    graph.add_rows(schema.MEMORY, place, rows, rank=measures.recording.number)

@@ -15,7 +15,7 @@ from etgraph.link.pairing import Pair
 from etgraph.model import communication
 from etgraph.model.columns import NONE, UNKNOWN, Ints, filled, ints, take, where
 from etgraph.model.kinds import KernelKind, OpKind
-from etgraph.model.rank import DataFlow, KernelDetails, Kernels, Link, Rank
+from etgraph.model.recording import DataFlow, KernelDetails, Kernels, Link, Recording
 from etgraph.model.traces import DeviceEvents, DeviceNode, Dispatch, ExecutionTrace, Timeline
 
 _ENOUGH_IDS = 1000
@@ -23,7 +23,7 @@ _ENOUGH_IDS = 1000
 _NEIGHBOURED = 0.8
 
 
-def assemble(pair: Pair, comm_kernels: Sequence[communication.Pattern] = ()) -> Rank:
+def assemble(pair: Pair, comm_kernels: Sequence[communication.Pattern] = ()) -> Recording:
     trace, timeline = pair.trace, pair.timeline
     files = [file for file in (timeline, trace) if file is not None]
     warnings = [warning for file in files for warning in file.warnings]
@@ -63,7 +63,7 @@ def assemble(pair: Pair, comm_kernels: Sequence[communication.Pattern] = ()) -> 
         )
         for source, target, to_kernel in (timeline.dispatches if timeline else ())
     ]
-    return Rank(
+    return Recording(
         number=pair.rank,
         files=[file.file for file in files],
         threads=merged.threads,

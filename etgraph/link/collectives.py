@@ -13,7 +13,7 @@ from etgraph.model.columns import NONE, Ints, groups, take, where
 from etgraph.model.communication import Pattern
 from etgraph.model.dtypes import item_size
 from etgraph.model.kinds import KernelKind, OpKind
-from etgraph.model.rank import Kernels, OpDetails, Ops
+from etgraph.model.recording import Kernels, OpDetails, Ops
 from etgraph.model.traces import Comm
 
 

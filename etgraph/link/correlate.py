@@ -14,7 +14,7 @@ from etgraph.link import sequences
 from etgraph.link.sequences import Matches
 from etgraph.model.columns import NONE, Ints, encode, filled, groups, ints, take, where
 from etgraph.model.kinds import OpKind
-from etgraph.model.rank import Link
+from etgraph.model.recording import Link
 from etgraph.model.traces import Arguments, ExecutionTrace, Timeline
 
 MIN_SHARE = 0.9

@@ -12,7 +12,7 @@ from typing import Any
 from etgraph.link.buffers import Buffer, Version, View, footprint
 from etgraph.link.effects import Effects, effects_of
 from etgraph.model import names
-from etgraph.model.rank import Access, DataFlow, Value
+from etgraph.model.recording import Access, DataFlow, Value
 from etgraph.model.text import loads
 from etgraph.model.traces import ExecutionTrace, Signature, Slot
 

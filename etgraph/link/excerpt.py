@@ -8,10 +8,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from etgraph.errors import UsageError
+from etgraph.link.headers import numbered_steps
 from etgraph.link.nesting import node_tree
 from etgraph.link.pairing import Pair
-from etgraph.model import names
 from etgraph.model.columns import NONE, UNKNOWN, Bools, Ints, ints, rows_of
 from etgraph.model.intervals import Union
 from etgraph.model.traces import Dispatch, ExecutionTrace, Timeline
@@ -22,11 +21,6 @@ def excerpt(pair: Pair, steps: Collection[int], marker: re.Pattern[str] | None) 
     trace, timeline = pair.trace, pair.timeline
     in_trace = _markers([entry.name for entry in trace.signature], marker) if trace else {}
     in_timeline = _markers(timeline.host.name, marker) if timeline else {}
-    present = set((in_timeline if timeline else in_trace).values())
-    if missing := sorted(set(steps) - present):
-        file = timeline or trace
-        has = f"Its steps run from {min(present)} to {max(present)}." if present else "It has no numbered steps."
-        raise UsageError(f"{file.file if file else ''} has no step {missing[0]}. {has}")
     if timeline:
         timeline = _timeline(timeline, ints([row for row, number in in_timeline.items() if number in steps]))
     if trace and not set(steps).isdisjoint(in_trace.values()):
@@ -35,8 +29,8 @@ def excerpt(pair: Pair, steps: Collection[int], marker: re.Pattern[str] | None) 
 
 
 def _markers(column: list[str], marker: re.Pattern[str] | None) -> dict[int, int]:
-    numbers = {name: names.step_number(name) for name in set(column) if (marker or names.STEP_MARKER).search(name)}
-    return {row: number for row, name in enumerate(column) if (number := numbers.get(name)) is not None}
+    numbers = numbered_steps(set(column), marker)
+    return {row: numbers[name] for row, name in enumerate(column) if name in numbers}
 
 
 def _touching(spans: Union, start: Ints, end: Ints) -> Bools:

@@ -16,7 +16,7 @@ from etgraph.link.subclasses import subclass_calls
 from etgraph.model import names
 from etgraph.model.columns import NONE, UNKNOWN, Bools, Ints, filled, groups, ints, take, where
 from etgraph.model.kinds import OpKind
-from etgraph.model.rank import OpDetails, Ops
+from etgraph.model.recording import OpDetails, Ops
 from etgraph.model.text import dumps, loads
 from etgraph.model.traces import Comm, ExecutionTrace, HostEvents, Signature, Thread, Timeline
 

@@ -1,15 +1,17 @@
-"""Decides which files belong together, and to which rank."""
+"""Decides which files belong together, to which rank, and in which order."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import PurePath
 
-from etgraph.errors import TraceError
-from etgraph.model.traces import ExecutionTrace, Timeline, TraceFile
+from etgraph.errors import TraceError, UsageError
+from etgraph.link.headers import Header, header_of
+from etgraph.model.traces import ExecutionTrace, Timeline
 
 _RANK_IN_NAME = [
     re.compile(pattern, re.IGNORECASE)
@@ -30,63 +32,162 @@ class Pair:
     warning: str | None = None
 
 
+@dataclass
+class Entry:
+    """One recording, by its files' headers."""
+
+    rank: int
+    trace: Header | None
+    timeline: Header | None
+    warning: str | None = None
+    rank_known: bool = True
+    steps: frozenset[int] = frozenset()
+    """The steps to cut its files down to, if not all."""
+
+    @property
+    def main(self) -> Header:
+        header = self.timeline or self.trace
+        assert header is not None
+        return header
+
+
+def plan_recordings(headers: Sequence[Header], steps: Collection[int] = ()) -> tuple[list[Entry], list[str]]:
+    """A run's recordings in order of rank and time, and what the user should know of the choice."""
+    entries, notes = _without_helpers(pair_headers(headers))
+    processes: set[int] = set()
+    for first, second in pairwise(entries):
+        if first.rank == second.rank:
+            _check_in_turn(first, second)
+            if first.main.pid != second.main.pid and first.rank not in processes:
+                processes.add(first.rank)
+                notes.append(
+                    f"{first.main.file} and {second.main.file} come from different processes, one after the other, and "
+                    f"are taken as two recordings of rank {first.rank}. If they are two jobs, ingest each by itself."
+                )
+    return _with_steps(entries, frozenset(steps)) if steps else entries, notes
+
+
 def pair_files(files: Sequence[ExecutionTrace | Timeline]) -> list[Pair]:
-    """Match by pid, else by rank, else the only two left. Ranks may still repeat: see `check_distinct`."""
-    by_folder = len({PurePath(file.file).parent for file in files}) > 1
-    stated = {id(file): _stated_rank(file, by_folder) for file in files}
-    traces = [file for file in files if isinstance(file, ExecutionTrace)]
-    timelines = [file for file in files if isinstance(file, Timeline)]
-    pairs: list[Pair] = []
+    """For files that are all at hand. Ranks may repeat."""
+    read = {header_of(file): file for file in files}
+    traces = {header: file for header, file in read.items() if isinstance(file, ExecutionTrace)}
+    timelines = {header: file for header, file in read.items() if isinstance(file, Timeline)}
+    return [
+        Pair(e.rank, traces[e.trace] if e.trace else None, timelines[e.timeline] if e.timeline else None, e.warning)
+        for e in pair_headers(list(read))
+    ]
 
-    def add(trace: ExecutionTrace | None, timeline: Timeline | None, warning: str | None = None) -> None:
-        present = [file for file in (timeline, trace) if file is not None]
-        ranks = [file.rank for file in present] + [stated[id(file)] for file in present]
-        pairs.append(Pair(next((rank for rank in ranks if rank is not None), 0), trace, timeline, warning))
 
-    keys: list[Callable[[TraceFile], object]] = [
-        lambda file: file.pid,
+def pair_headers(headers: Sequence[Header]) -> list[Entry]:
+    """Match by pid, else by rank, else the only two left."""
+    by_folder = len({PurePath(header.file).parent for header in headers}) > 1
+    stated = {header: _stated_rank(header, by_folder) for header in headers}
+    left, entries = dict.fromkeys(headers), []
+
+    def add(trace: Header | None, timeline: Header | None, warning: str | None = None) -> Entry:
+        present = [header for header in (timeline, trace) if header is not None]
+        ranks = [rank for rank in [h.rank for h in present] + [stated[h] for h in present] if rank is not None]
+        entries.append(Entry(ranks[0] if ranks else 0, trace, timeline, warning, bool(ranks)))
+        for header in present:
+            left.pop(header, None)
+        return entries[-1]
+
+    keys: list[Callable[[Header], object]] = [
+        lambda header: header.pid,
         # Processes in different containers or on different hosts can share a pid.
-        lambda file: stated[id(file)] or 0,
+        lambda header: stated[header] or 0,
     ]
     for key in keys:
-        for trace, timeline in _unique_matches(traces, timelines, key):
-            add(trace, timeline)
-            traces = [other for other in traces if other is not trace]
-            timelines = [other for other in timelines if other is not timeline]
-    if len(traces) == len(timelines) == 1:
-        trace, timeline = traces.pop(), timelines.pop()
+        alike: dict[object, list[Header]] = defaultdict(list)
+        for header in left:
+            alike[key(header)].append(header)
+        for value, own in alike.items():
+            if value is not None and len({stated[header] for header in own if header.is_timeline}) == 1:
+                for trace, timeline, steps in _partners(own):
+                    add(trace, timeline).steps = steps
+    if sorted(header.is_timeline for header in left) == [False, True]:
+        trace, timeline = sorted(left, key=lambda header: header.is_timeline)
         add(trace, timeline, f"Paired {trace.file} with {timeline.file}, though they differ in both pid and rank.")
-    for trace in traces:
-        add(trace, None)
-    for timeline in timelines:
-        add(None, timeline)
-    return sorted(pairs, key=lambda pair: pair.rank)
+    for header in sorted(left, key=lambda header: header.is_timeline):
+        add(*((None, header) if header.is_timeline else (header, None)))
+    return sorted(_with_own_ranks(entries), key=_in_order)
 
 
-def check_distinct(pairs: Sequence[Pair]) -> None:
-    for first, second in pairwise(pairs):
-        if first.rank == second.rank:
-            one, other = ((pair.timeline or pair.trace) for pair in (first, second))
-            assert one is not None and other is not None
-            raise TraceError(
-                f"{one.file} and {other.file} would both be rank {first.rank}. If they are different recordings, "
-                "ingest each as a run of its own. If they are ranks of one job, put the rank in each file's name, "
-                "as in rank1.json."
-            )
+def _in_order(entry: Entry) -> tuple[int, tuple[int, int]]:
+    return entry.rank, entry.main.span or (0, 0)
 
 
-def _unique_matches(
-    traces: list[ExecutionTrace], timelines: list[Timeline], key: Callable[[TraceFile], object]
-) -> list[tuple[ExecutionTrace, Timeline]]:
-    found: dict[object, tuple[list[ExecutionTrace], list[Timeline]]] = {}
-    for trace in traces:
-        found.setdefault(key(trace), ([], []))[0].append(trace)
-    for timeline in timelines:
-        found.setdefault(key(timeline), ([], []))[1].append(timeline)
-    return [(a[0], b[0]) for value, (a, b) in found.items() if value is not None and len(a) == len(b) == 1]
+def _partners(headers: list[Header]) -> Iterator[tuple[Header, Header, frozenset[int]]]:
+    """Among one process's files. An execution trace that spans several timelines is cut down to the steps of each."""
+    traces = sorted(
+        (h for h in headers if not h.is_timeline), key=lambda header: (str(header.recorded_at), header.file)
+    )
+    timelines = sorted((h for h in headers if h.is_timeline), key=lambda header: header.span or (0, 0))
+    if not traces or not all(_follows(first, second) for first, second in pairwise(timelines)):
+        return
+    shared = [(trace, timeline) for trace in traces for timeline in timelines if trace.steps & timeline.steps]
+    if len({trace for trace, _ in shared}) == len(traces) and len({own for _, own in shared}) == len(shared):
+        spanning = len(shared) > len(traces)
+        yield from ((trace, timeline, timeline.steps if spanning else frozenset()) for trace, timeline in shared)
+    elif len(traces) in (1, len(timelines)):
+        yield from ((trace, timeline, frozenset()) for trace, timeline in zip(traces, timelines, strict=False))
 
 
-def _stated_rank(file: TraceFile, by_folder: bool) -> int | None:
+def _with_own_ranks(entries: list[Entry]) -> list[Entry]:
+    """A cycle that states no rank has that of its process's other cycles."""
+    known: dict[object, set[int]] = defaultdict(set)
+    for entry in entries:
+        if entry.rank_known and entry.timeline and entry.timeline.pid is not None:
+            known[entry.timeline.pid, entry.timeline.host].add(entry.rank)
+    ranks = [set() if entry.rank_known else known[entry.main.pid, entry.main.host] for entry in entries]
+    return [
+        replace(entry, rank=min(own), rank_known=True) if len(own) == 1 else entry
+        for entry, own in zip(entries, ranks, strict=True)
+    ]
+
+
+def _without_helpers(entries: list[Entry]) -> tuple[list[Entry], list[str]]:
+    """A server's front end records a timeline too. It has no rank, and rank 0 is taken or it alone has no kernels."""
+    taken = any(entry.rank_known and entry.rank == 0 and entry.timeline for entry in entries)
+    working = {entry.main.pid for entry in entries if entry.main.has_kernels}
+    helpers = {
+        entry.main: None
+        for entry in entries
+        if entry.timeline and not entry.rank_known and (taken or (working and entry.main.pid not in working))
+    }
+    notes = [
+        f"Set aside {header.file}: it has no rank, so it is taken for a helper's. Ingest it as a run of its own."
+        for header in helpers
+    ]
+    return [entry for entry in entries if entry.main not in helpers], notes
+
+
+def _follows(first: Header, second: Header) -> bool:
+    elsewhere = None not in (first.host, second.host) and first.host != second.host
+    return bool(first.span and second.span and first.span[1] <= second.span[0] and not elsewhere)
+
+
+def _check_in_turn(first: Entry, second: Entry) -> None:
+    if not _follows(first.main, second.main):
+        raise TraceError(
+            f"{first.main.file} and {second.main.file} would both be rank {first.rank}, and are not timelines that "
+            "follow each other on one host. If they are different jobs, ingest each as a run of its own. If they are "
+            "ranks of one job, put the rank in each file's name, as in rank1.json."
+        )
+
+
+def _with_steps(entries: list[Entry], steps: frozenset[int]) -> list[Entry]:
+    present: dict[int, set[int]] = defaultdict(set)
+    for entry in entries:
+        present[entry.rank] |= entry.main.steps
+    for entry in entries:
+        if missing := sorted(steps - (own := present[entry.rank])):
+            has = f"Its steps run from {min(own)} to {max(own)}." if own else "It has no numbered steps."
+            raise UsageError(f"{entry.main.file} has no step {missing[0]}. {has}")
+    return [replace(entry, steps=steps & entry.main.steps) for entry in entries if steps & entry.main.steps]
+
+
+def _stated_rank(file: Header, by_folder: bool) -> int | None:
     if file.rank is not None:
         return file.rank
     path = PurePath(file.file)

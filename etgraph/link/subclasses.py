@@ -6,7 +6,7 @@ import numpy as np
 
 from etgraph.model import names
 from etgraph.model.columns import NONE, Bools, encode, filled, take, where
-from etgraph.model.rank import Ops
+from etgraph.model.recording import Ops
 
 
 def subclass_calls(ops: Ops, operator: Bools) -> tuple[Bools, Bools]:

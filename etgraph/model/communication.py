@@ -35,7 +35,8 @@ def _table(*rows: tuple[str, str | None]) -> list[Pattern]:
 _LIBRARY = re.compile(r"^(nccl|rccl|msccl(?!pp)|xccl|oneccl)", re.IGNORECASE)
 _LOCAL = re.compile(
     r"^(at|cub|rocprim|thrust)::|^triton_(poi|red|per|tem|for)_"
-    r"|(warp|block|cta|thread|cluster|local)_?all_?reduce|all_?reduce_?(local|warp|block)[^:]*$"
+    r"|(warp|wave|simd|subgroup|block|cta|thread|cluster|local|softmax|segment)_?(all_?reduce|reduce_?scatter)"
+    r"|all_?reduce_?(local|warp|block(?!_?scale))[^:]*$|^Cijk_"
     r"|(prepare|preprocess|sanitize|initiali[sz]e|layout|prologue|epilogue|staging|cumsum|indices|copy_?(in|out))[^:]*$"
     r"|^(mori::moe::)?Ep\w*(Copy|CombineAll|CombineSync_)",
     re.IGNORECASE,
@@ -45,7 +46,7 @@ _KERNELS = _table(
     # DeepEP with its forks, HybridEP, MORI and pplx-kernels.
     (rf"{_EXPERT_PARALLEL}(barrier|device_sync|clean_low_latency)", DEVICE_BARRIER),
     (rf"{_EXPERT_PARALLEL}(cached_|notify_|hybrid_|Ep)*(dispatch|combine|notify)", "all_to_all"),
-    (r"^(cached_)?notify_(dispatch|combine)$|^(dispatch|combine)Kernel$|^Ep(Dispatch|Combine)[A-Z]", "all_to_all"),
+    (r"^(cached_)?notify_(dispatch|combine)$|^Ep(Dispatch|Combine)[A-Z]", "all_to_all"),
     (r"^(\w+_)?MoeDistribute(Dispatch|Combine)|moe_prepare::computeCountAndIndice", "all_to_all"),
     # The custom all-reduce of vLLM, SGLang and AITER. AITER's fused one begins with a scatter.
     (r"cross_device_reduce(?!_scatter)|reduce_scatter_cross_device_store|\bar_ll_", "all_reduce"),
@@ -70,12 +71,12 @@ _KERNELS = _table(
     # Ascend's HCCL.
     (r"^hcom", None),
     # Most libraries simply say what a kernel does: MSCCL++, QuickReduce, and the rest of those above.
-    (r"(all_?reduce|all_?gather|reduce_?scatter|all_?to_?all)[^:]*$", None),
-    (r"(\b|_|moe)a2a[^:]*$", "all_to_all"),
+    (r"((?<!sm)(?<!inst)(?<!over)all_?(reduce|gather|to_?all)|reduce_?scatter)[^:]*$", None),
+    (r"(moea2a|(\b|_)a2a(_|$))[^:]*$", "all_to_all"),
     (r"^mscclpp::", None),
 )
 _OPS = _table(
-    (r"^(?!aten::|prims?::)\w+::\w*(all_?reduce|all_?gather|reduce_?scatter|all_?to_?all)", None),
+    (r"^(?!aten::|prims?::)\w+::\w*((?<!sm)all_?(reduce|gather|to_?all)|reduce_?scatter)", None),
     (r"^\w+::\w*a2a|^deep_?ep::\w*(dispatch|combine)", "all_to_all"),
     (r"^symm_mem::_?barrier", DEVICE_BARRIER),
     (r"^symm_mem::(nvshmem|nccl)_|^symm_mem::\w*reduce", None),
@@ -91,6 +92,8 @@ def function_name(kernel: str) -> str:
     """As in `vllm::cross_device_reduce_1stage`, from a demangled signature or a mangled symbol."""
     if not kernel.startswith("_Z"):
         plain = kernel.replace("(anonymous namespace)::", "").removeprefix("void ")
+        if plain.startswith("std::enable_if"):
+            plain = re.sub(r"^.*?>(::type)? (?=[\w:]+[<(])", "", plain)
         return re.split(r"[<(]|\.kd$| \[clone", plain, maxsplit=1)[0].strip()
     nested = kernel.startswith("_ZN")
     parts: list[str] = []

@@ -26,7 +26,7 @@ def summarised(steps: Sequence[Row]) -> list[str]:
     sentences = []
     for (step, doubt), *others in sorted(alike.values(), key=len, reverse=True):
         place = f"Rank {step['rank']}, step {step['step']}" if ranks else f"Step {step['step']}"
-        sentences.append(f"{place}{f', like {len(others):,} more' if others else ''}: {doubt}")
+        sentences.append(f"{place}{f' and {len(others):,} other(s)' if others else ''}: {doubt}")
     return sentences
 
 

@@ -11,7 +11,7 @@ from etgraph.present.doubts import doubt_lines, summarised
 from etgraph.present.tables import Layout, Row, by, common_scope, plain, table
 from etgraph.present.text import duration, harmless, percent
 
-_CONTRIBUTORS = 12
+_CONTRIBUTORS, _FEW_CONTRIBUTORS = 12, 5
 _STEPS = 12
 _BAR = 20
 CAUSE_LABELS = {
@@ -37,7 +37,12 @@ def critical_path(rows: Sequence[Row], layout: Layout) -> list[str]:
     return lines[1:] or ["No rows."]
 
 
-def _timed(every: Sequence[Row], layout: Layout) -> list[str]:
+def verdict(rows: Sequence[Row], layout: Layout) -> list[str]:
+    """One path, without the list of its steps."""
+    return _timed(rows, layout, brief=True)
+
+
+def _timed(every: Sequence[Row], layout: Layout, *, brief: bool = False) -> list[str]:
     """Partial steps are listed, but are summed only if there are no others."""
     steps, rows = by(every, "step"), [row for row in every if not row["partial"]] or every
     firsts = [own[0] for own in by(rows, "step").values()]
@@ -68,8 +73,9 @@ def _timed(every: Sequence[Row], layout: Layout) -> list[str]:
         + ["cause", "name", "scope"][: 2 + any(row["scope"] for row in rows)]
         + ["count", "time_ns", "share"]
     )
-    lines += ["", *table(columns, _contributors(rows, total, layout), layout.width)]
-    if len(steps) > 1:
+    contributors = _contributors(rows, total, layout, _FEW_CONTRIBUTORS if brief else _CONTRIBUTORS)
+    lines += ["", *table(columns, contributors, layout.width)]
+    if len(steps) > 1 and not brief:
         per_step = [
             {**own[0], **{f"{cause}_ns": _time([row for row in own if row["cause"] == cause]) for cause in CAUSES}}
             for own in steps.values()
@@ -82,13 +88,13 @@ def _time(rows: Sequence[Row]) -> int:
     return sum(row["critical_ns"] for row in rows)
 
 
-def _contributors(rows: Sequence[Row], total: int, layout: Layout) -> list[dict[str, Any]]:
+def _contributors(rows: Sequence[Row], total: int, layout: Layout, most: int) -> list[dict[str, Any]]:
     # Each step's annotation has a name of its own, but they are all the same place.
     alike = [
         {**row, "name": "ProfilerStep" if row["name"].startswith("ProfilerStep#") else row["name"]} for row in rows
     ]
     ranked = sorted(by(alike, "rank", "cause", "name").values(), key=_time, reverse=True)
-    limit = len(ranked) if layout.everything or len(ranked) == _CONTRIBUTORS + 1 else _CONTRIBUTORS
+    limit = len(ranked) if layout.everything or len(ranked) == most + 1 else most
 
     def summed(own: Sequence[Row], **labels: Any) -> dict[str, Any]:
         return {**labels, "count": sum(row["count"] for row in own), "time_ns": _time(own), "share": _time(own) / total}

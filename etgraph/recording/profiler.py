@@ -37,7 +37,7 @@ def require_idle_profiler() -> None:
         )
 
 
-class Recording:
+class Recorder:
     """Creating one warms the profiler up. It records from `start` to `stop`."""
 
     def __init__(self, settings: Settings, scratch: Path) -> None:

@@ -20,7 +20,7 @@ from etgraph.recording.folder import SCRATCH_PREFIX, Draft, make_room, publish, 
 from etgraph.recording.settings import STEPS, WARMUP, Settings
 
 if TYPE_CHECKING:
-    from etgraph.recording.profiler import Recording
+    from etgraph.recording.profiler import Recorder
 
 
 def capture(
@@ -131,7 +131,7 @@ class Session:
         self.closed = False
         self._label = label
         self._scratch: Path | None = None
-        self._recording: Recording | None = None
+        self._recording: Recorder | None = None
         self._first: Draft | None = None
 
     @property
@@ -177,7 +177,7 @@ class Session:
                 self.files = publish(draft, self.folder)
             self.abandon()
 
-    def leave_to_parent(self) -> Recording | None:
+    def leave_to_parent(self) -> Recorder | None:
         """In a forked child: stand down without touching any file. Returns the recording that it inherited."""
         self.closed, Session.current = True, None
         markers.record_levels(None)
@@ -185,17 +185,17 @@ class Session:
             self._recording.mute()
         return self._recording
 
-    def _prepared(self, settings: Settings) -> Recording:
-        from etgraph.recording.profiler import Recording
+    def _prepared(self, settings: Settings) -> Recorder:
+        from etgraph.recording.profiler import Recorder
 
         Session.current = self
         if self._scratch is None:
             self._scratch = Path(tempfile.mkdtemp(prefix=f"{SCRATCH_PREFIX}{self._label}", dir=self.folder))
         if self._recording is None:
-            self._recording = Recording(settings, self._scratch)
+            self._recording = Recorder(settings, self._scratch)
         return self._recording
 
-    def _start(self, recording: Recording) -> None:
+    def _start(self, recording: Recorder) -> None:
         recording.start()
         markers.record_levels(math.inf if self.settings.level is None else self.settings.level)
         recording.begin_step(self.ended_steps)
@@ -228,7 +228,7 @@ class Session:
             raise
 
 
-inherited: list[Recording] = []
+inherited: list[Recorder] = []
 """In a forked child, the muted recording of its parent."""
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from etgraph.graph.schema import NEEDS
 from etgraph.progress import Reporter
 from etgraph.result import Result
 from etgraph.store.catalogue import Query
-from etgraph.store.connection import Connection
+from etgraph.store.connection import Connection, Row
 from etgraph.store.findings import ensure_findings, plan_checks
 from etgraph.store.runs import Run
 from etgraph.version import ANALYSIS
@@ -61,7 +62,8 @@ def ask(
         ensure_findings(connection, selection.runs, checks, reporter)
         parameters = {**selection.parameters(), "checks": [check.key for check in checks]}
         columns, rows = connection.table(catalogue[FINDINGS_QUERY].text, parameters)
-        return Result(columns, rows, notes + _not_applicable(rules, selection.runs))
+        rows, left_out = _in_detail(rules, selection, rows)
+        return Result(columns, rows, notes + left_out + _not_applicable(rules, selection.runs))
     for option in ("rank", "step"):
         if getattr(selection, option) is not None and option not in query.uses:
             raise UsageError(f"The query {query.name} does not take --{option}.")
@@ -73,7 +75,39 @@ def ask(
         columns, rows = connection.table(query.text, {**query.bind(params), **selection.parameters(fitting)})
     except UsageError as error:
         raise UsageError(f"{query.path}: {error}") if str(error).startswith("Neo4j") else error from error
-    return Result(columns, rows, notes + _not_applicable([query], selection.runs))
+    rows, left_out = _in_detail([query], selection, rows)
+    return Result(columns, rows, notes + left_out + _not_applicable([query], selection.runs))
+
+
+def lacks_detail(run: Run, rank: int | None) -> str | None:
+    """What to say if something needs the ops of that rank, or of all, and the run lacks them."""
+    if run.detailed_ranks is None or rank in run.detailed_ranks:
+        return None
+    remedy = f"`etgraph rebuild {shlex.quote(run.name)} --detail {'all' if rank is None else rank}` stores the rest"
+    remedy = remedy if run.source_bytes else "Ingest it again with another --detail"
+    return f"{run.name} has every op only for rank {_ranges(run.detailed_ranks)}. {remedy}."
+
+
+def _in_detail(queries: Sequence[Query], selection: Selection, rows: list[Row]) -> tuple[list[Row], list[str]]:
+    """The few ops that other ranks keep would give wrong answers, so those ranks' rows go."""
+    own_path = selection.rank is not None
+    needing = {query.name for query in queries if query.reads_events or (query.reads_paths and own_path)}
+    lacking = {run.name: run for run in selection.runs if lacks_detail(run, selection.rank)}
+    if not needing or not lacking:
+        return rows, []
+    notes = [lacks_detail(run, selection.rank) or "" for run in lacking.values()]
+    if own_path and len(queries) == 1 and (len(lacking) == len(selection.runs) or queries[0].name == "diff"):
+        raise UsageError(f"{queries[0].name} needs the ops of rank {selection.rank}. {notes[0]}")
+
+    def known(row: Row) -> bool:
+        run = lacking.get(row.get("run", ""))
+        affected = run is not None and (len(queries) == 1 or row.get("rule") in needing)
+        return not (
+            affected and run and run.detailed_ranks is not None and row.get("rank") not in (None, *run.detailed_ranks)
+        )
+
+    what = "This covers" if len(queries) == 1 else "Most rules cover"
+    return list(filter(known, rows)), [f"{what} only the ranks stored in detail. {note}" for note in notes[:_NAMED]]
 
 
 def caveats(runs: Sequence[Run]) -> list[str]:
@@ -81,7 +115,7 @@ def caveats(runs: Sequence[Run]) -> list[str]:
     found = {
         "The times of {} were taken with an execution trace on, which can make host work many times slower. "
         "For true times, capture with --no-execution-trace too.": [run.name for run in runs if run.same_recording],
-        "{} came from an older analysis, which misjudged more and had fewer doubts. Ingest the files again.": [
+        "{} came from an older analysis, which misjudged more. See `etgraph rebuild`.": [
             run.name for run in runs if run.analysis < ANALYSIS and "timeline" in run.has
         ],
         "{} has no timed events and no data dependencies.": [
@@ -109,7 +143,7 @@ def _unlike(runs: Sequence[Run]) -> list[str]:
     parts = [f"{_listed([run.name for run in own])} by {own[0].version}" for _, own in sorted(by_analysis.items())]
     return [
         f"warning: these runs differ in analysis ({'; '.join(parts)}), so a change may be etgraph's and not the job's. "
-        "Ingest the older ones again."
+        "Rebuild the older ones, or ingest them again."
     ]
 
 

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from etgraph.graph.schema import NodeType, RelType
-from etgraph.graph.tables import RUN_NODE, Column, Graph, NodeTable, RelTable
-from etgraph.model.columns import NONE, UNKNOWN, Ints, filled, groups
+from etgraph.graph.tables import Column, Graph, NodeTable, RelTable
+from etgraph.model.columns import NONE, UNKNOWN, Ints, filled, groups, ints
 
 # Large enough that round trips vanish, small enough for a server with a 512 MB heap to hold two at once.
 NODES_PER_BATCH = 10_000
@@ -69,11 +69,10 @@ class Batch:
 
 def cut(graph: Graph) -> tuple[list[Batch], list[Batch]]:
     """The batches with nodes, and those with the relationships that join different batches."""
-    place = np.concatenate([filled(1, 0), *(table.place for table in graph.nodes)])
-    batch_of = filled(graph.size, 0)
-    batch_of[np.argsort(place, kind="stable")] = np.arange(graph.size) // NODES_PER_BATCH
-    first = [Batch() for _ in range(int(batch_of.max()) + 1)]
-    batch_of[RUN_NODE] = NONE
+    place = np.concatenate([ints(), *(table.place for table in graph.nodes)])
+    batch_of = filled(graph.size, NONE)
+    batch_of[len(graph.stored) + np.argsort(place, kind="stable")] = np.arange(len(place)) // NODES_PER_BATCH
+    first = [Batch() for _ in range(int(batch_of.max(initial=NONE)) + 1)]
     for table in graph.nodes:
         for number, rows in groups(batch_of[table.first : table.first + len(table.place)]).items():
             first[number].node_rows.append((table, rows))

@@ -19,6 +19,9 @@ SUPPLIED = ("runs", "rank", "step")
 _FIELD = re.compile(r"(needs|advice|table|param|column)\b\s*([^:=]*?)\s*(?:=\s*(\".*?\"|[^:]*?)\s*)?:\s*(.*)")
 _MISSPELT = re.compile(r"(params?|columns?|needs?|advices?)\b|[a-z_]+( \w+)?( = \S+)?:( |$)")
 _NOT_CODE = re.compile(r"//[^\n]*|/\*.*?\*/|'(?:[^'\\]|\\.)*'|\"(?:[^\"\\]|\\.)*\"|`[^`]*`", re.DOTALL)
+_EVENTS = re.compile(
+    r":(Op|Operator|Annotation|Runtime|Frame|Comm|Loader|Kernel|Tensor|Gap)\s*\{\s*run_id|:(HAS_KERNEL|DATAFLOW)\]->"
+)
 _NAME = re.compile(r"[A-Za-z_]\w*")
 
 
@@ -44,6 +47,9 @@ class Query:
     advice: str | None = None
     table: list[str] = field(default_factory=list)
     uses: set[str] = field(default_factory=set)
+    reads_events: bool = False
+    """It goes through all of a rank's ops, kernels or the like, which only ranks stored in detail have."""
+    reads_paths: bool = False
 
     @property
     def kind(self) -> str:
@@ -122,6 +128,10 @@ def read_query(path: Path) -> Query:
     code = _NOT_CODE.sub(lambda match: "\n" * match[0].count("\n"), text)
     if not code.strip():
         raise fail(entries[-1][0], "there is no Cypher after the header.")
+    query.reads_events, query.reads_paths = (
+        bool(_EVENTS.search(re.sub("OPTIONAL MATCH.*", "", code))),
+        ":CRITICAL" in code,
+    )
     for match in re.finditer(r"\$(\w+)", code):
         query.uses.add(match[1])
         if match[1] not in (*SUPPLIED, *query.params):

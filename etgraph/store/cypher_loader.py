@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import secrets
 import zlib
 from itertools import repeat
 from typing import Any
@@ -16,35 +17,37 @@ from etgraph.store import lifecycle
 from etgraph.store.batches import NodeBlock, RelBlock, as_objects
 from etgraph.store.connection import Connection, Transaction, Vanished
 
-_LANE = "MATCH (l:EtgraphLane {run_id: $run, lane: $lane})"
+_PERMIT = "MATCH (l:EtgraphLane {run_id: $run, lane: $permit})"
 
 
 class CypherLoader:
-    """Each batch notes its number on its lane in its own transaction, so a retry can tell that it is there already."""
+    """Each batch notes its number on its permit in its own transaction, so a retry can tell that it is there."""
 
     parallel_links = True
 
     def __init__(self, connection: Connection, run_id: int, graph: Graph) -> None:
         self._connection, self._run_id = connection, run_id
+        # A permit serves one graph after another, and each counts its batches from 0.
+        self._first_batch = secrets.randbits(30) << 32
 
-    def load(self, lane: int, number: int, nodes: list[NodeBlock], links: list[RelBlock], node_ids: Ints) -> None:
-        key = {"run": self._run_id, "lane": lane}
+    def load(self, permit: int, number: int, nodes: list[NodeBlock], links: list[RelBlock], node_ids: Ints) -> None:
+        key, batch = {"run": self._run_id, "permit": permit}, self._first_batch + number
         numbers = np.concatenate([ints(), *(block.numbers for block in nodes)])
 
         def work(tx: Transaction) -> None:
-            state = tx.run(f"{_LANE} SET l.touched = timestamp() RETURN l.batch AS batch", key).single()
+            state = tx.run(f"{_PERMIT} SET l.touched = timestamp() RETURN l.batch AS batch", key).single()
             if state is None:
                 raise lifecycle.abandoned()
-            if state["batch"] == number:
+            if state["batch"] == batch:
                 # The commit went through, and only its answer was lost.
-                node_ids[numbers] = _unpack(tx.run(f"{_LANE} RETURN l.nodes", key).single(strict=True)[0])
+                node_ids[numbers] = _unpack(tx.run(f"{_PERMIT} RETURN l.nodes", key).single(strict=True)[0])
                 return
             for block in nodes:
                 node_ids[block.numbers] = self._create_nodes(tx, block)
             for link in links:
                 _create_relationships(tx, link, node_ids)
             created = _pack(node_ids[numbers])
-            tx.run(f"{_LANE} SET l.batch = $batch, l.nodes = $nodes", key, batch=number, nodes=created).consume()
+            tx.run(f"{_PERMIT} SET l.batch = $batch, l.nodes = $nodes", key, batch=batch, nodes=created).consume()
 
         try:
             self._connection.transact(work)

@@ -21,7 +21,7 @@ from etgraph.store.runs import Run
 _MOST_IDS = 50
 _PARALLEL_RULES = 4
 _KINDS: dict[str, type | tuple[type, ...]] = {
-    **dict.fromkeys(("rank", "count", "cost_ns", "critical_ns"), (int, float)),
+    **dict.fromkeys(("rank", "count", "cost_ns", "critical_ns", "whole_ns"), (int, float)),
     **dict.fromkeys(("name", "scope", "source", "detail", "advice"), str),
     "ids": list,
 }

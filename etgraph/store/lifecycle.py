@@ -2,7 +2,8 @@
 
 Each run has one `EtgraphEntry` node. It is also `EtgraphPending` while its nodes are written, `Run` and `EtgraphRun`
 once they all are, and `EtgraphRetired` while they are deleted. Each change of state is one small transaction.
-A batch is written only while its writer's `EtgraphLane` node exists, so once the lanes are gone nothing more arrives.
+A batch is written only while its writer's *permit* exists, so once the permits are gone nothing more arrives. In the
+store, a permit is an `EtgraphLane` node whose number is its `lane`.
 """
 
 from __future__ import annotations
@@ -10,8 +11,8 @@ from __future__ import annotations
 import os
 import secrets
 import socket
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,10 +23,13 @@ from etgraph.errors import ServerError, UsageError
 from etgraph.graph import schema
 from etgraph.store.connection import Conflict, Connection, Row, Transaction, Vanished
 
-LANES = 4
+PERMITS = 4
+_WORKER_PERMITS = 2
 # An ingest on another host that has written nothing for this long is taken to be dead.
 LEASE_SECONDS = 3600
 _DELETE_BATCH = 10_000
+# Each piece of a kept file is a megabyte.
+_DELETE_PIECES = 8
 _REPLACE_ATTEMPTS = 5
 # Setting a property takes the node's lock, so that the test after it sees the latest state.
 _LOCK = "SET e._lock = true REMOVE e._lock WITH e"
@@ -38,6 +42,10 @@ class Pending:
     node: int
 
 
+class Repeated(ServerError):
+    """A part of the run was begun twice, as after its worker died, and what the first try wrote is still there."""
+
+
 def name_taken(name: str) -> UsageError:
     return UsageError(f"A run named {name!r} exists already. Choose another with --run, or pass --replace.")
 
@@ -48,7 +56,7 @@ def begin(connection: Connection) -> Pending:
     rows = connection.write(
         "CYPHER 5 MERGE (e:EtgraphEntry {id: $id}) "
         "ON CREATE SET e:EtgraphPending, e.token = $token, e.machine = $machine, e.pid = $pid, e.born = $born "
-        "WITH e WHERE e.token = $token UNWIND range(0, $lanes - 1) AS lane "
+        "WITH e WHERE e.token = $token UNWIND range(0, $permits - 1) AS lane "
         "MERGE (l:EtgraphLane {run_id: $id, lane: lane}) SET l.touched = timestamp() RETURN DISTINCT id(e) AS node",
         {
             "id": run_id,
@@ -56,14 +64,43 @@ def begin(connection: Connection) -> Pending:
             "machine": _machine(),
             "pid": os.getpid(),
             "born": _born(psutil.Process()),
-            "lanes": LANES,
+            "permits": PERMITS,
         },
     )
     return Pending(run_id, rows[0]["node"]) if rows else begin(connection)
 
 
-def publish(connection: Connection, pending: Pending, properties: dict[str, Any], *, replace: bool) -> None:
-    parameters = {"id": pending.id, "name": properties["name"], "properties": properties}
+@contextmanager
+def claimed(connection: Connection, run_id: int, part: int) -> Iterator[list[int]]:
+    """Permits for a worker that writes one part of a pending run. Each part can be claimed once."""
+    permits = [PERMITS * (part + 1) + own for own in range(_WORKER_PERMITS)]
+    parameters = {"id": run_id, "part": part, "permits": permits}
+    rows = connection.write(
+        f"MATCH (e:EtgraphEntry {{id: $id}}) {_LOCK} WHERE e:EtgraphPending "
+        "WITH e, $part IN coalesce(e.claimed, []) AS repeated SET e.claimed = coalesce(e.claimed, []) + $part "
+        "FOREACH (lane IN CASE WHEN repeated THEN [] ELSE $permits END | "
+        "CREATE (:EtgraphLane {run_id: $id, lane: lane, touched: timestamp()})) RETURN repeated",
+        parameters,
+    )
+    if not rows:
+        raise abandoned()
+    if rows[0]["repeated"]:
+        raise Repeated("Workers kept dying while they wrote the run. Nothing was stored; run the ingest again.")
+    yield permits
+    # Permits are found by a scan, so they must not pile up. The ingest's own first one keeps its lease alive.
+    with suppress(Vanished):
+        connection.write(
+            "MATCH (l:EtgraphLane {run_id: $id}) WHERE l.lane = 0 OR l.lane IN $permits SET l.touched = timestamp() "
+            "WITH l WHERE l.lane <> 0 DELETE l",
+            parameters,
+        )
+
+
+def publish(
+    connection: Connection, pending: Pending, properties: dict[str, Any], *, replace: bool, succeeds: int | None = None
+) -> None:
+    """With `succeeds`, the run takes the place and the date of the one with that id, and of no other."""
+    parameters = {"id": pending.id, "name": properties["name"], "properties": properties, "old": succeeds}
 
     def work(tx: Transaction) -> None:
         state = tx.run(f"MATCH (e:EtgraphEntry {{id: $id}}) {_LOCK} RETURN labels(e) AS labels", parameters).single()
@@ -71,12 +108,19 @@ def publish(connection: Connection, pending: Pending, properties: dict[str, Any]
             return
         if not state or "EtgraphPending" not in state["labels"]:
             raise abandoned()
-        if replace:
+        date = None
+        if succeeds is not None:
+            statement = f"MATCH (e:EtgraphEntry {{id: $old}}) {_LOCK} WHERE e:EtgraphRun {_RETIRE} RETURN e.ingested_at"
+            if (old := tx.run(statement, parameters).single()) is None:
+                raise UsageError(f"{properties['name']} was removed or replaced meanwhile, so it was not built again.")
+            date = old[0]
+        elif replace:
             tx.run(f"MATCH (e:EtgraphRun {{name: $name}}) {_RETIRE}", parameters).consume()
         tx.run(
-            "MATCH (e:EtgraphEntry {id: $id}) SET e = $properties SET e.id = $id, e.ingested_at = datetime() "
-            "REMOVE e:EtgraphPending SET e:Run:EtgraphRun",
+            "MATCH (e:EtgraphEntry {id: $id}) SET e = $properties SET e.id = $id, "
+            "e.ingested_at = coalesce($date, datetime()) REMOVE e:EtgraphPending SET e:Run:EtgraphRun",
             parameters,
+            date=date,
         ).consume()
         tx.run("MATCH (l:EtgraphLane {run_id: $id}) DELETE l", parameters).consume()
 
@@ -118,14 +162,15 @@ def leftovers(connection: Connection) -> list[int]:
 
 def sweep(connection: Connection, run_id: int, advance: Callable[[int], None]) -> None:
     """Delete a retired run. Its entry goes last, so an interrupted sweep is taken up again."""
-    parameters = {"id": run_id, "batch": _DELETE_BATCH}
+    parameters = {"id": run_id}
     # Ops first: they hold one end of nearly all relationships, which makes every later batch small.
     kinds = sorted(
         (kind for kind in schema.NODES if kind.indexed), key=lambda kind: kind not in (schema.OP, schema.KERNEL)
     )
     # If another client is sweeping the same run, it will finish the job.
     with suppress(Vanished):
-        for label in ("EtgraphLane", *(kind.label for kind in kinds)):
+        for label in ("EtgraphLane", *(kind.label for kind in kinds), schema.SOURCE.label):
+            parameters["batch"] = _DELETE_PIECES if label == schema.SOURCE.label else _DELETE_BATCH
             statement = f"MATCH (n:{label} {{run_id: $id}}) WITH n LIMIT $batch DETACH DELETE n RETURN count(*) AS n"
             while deleted := connection.write(statement, parameters)[0]["n"]:
                 advance(deleted)
@@ -158,3 +203,10 @@ def _machine() -> str:
             str(Path("/proc/self/ns/pid").readlink()),
         ]
     return " ".join(parts)
+
+
+def network() -> str:
+    """Names the space in which a loopback address has a meaning."""
+    with suppress(OSError):
+        return f"{Path('/proc/sys/kernel/random/boot_id').read_text()} {Path('/proc/self/ns/net').readlink()}"
+    return socket.gethostname()

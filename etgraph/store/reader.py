@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from etgraph.analysis.replay import Recording
+from etgraph.analysis.replay import Meetings, TimedEvents
 from etgraph.model.columns import NONE, Ints, groups, ints, take
 from etgraph.model.kinds import KernelKind, OpKind, WaitKind
-from etgraph.model.rank import Kernels, Ops, Wait
+from etgraph.model.recording import Kernels, Ops, Wait
 from etgraph.store.connection import Connection, Row
 from etgraph.store.runs import Run
 
@@ -21,18 +22,20 @@ _KIND = (
 )
 # Whole columns travel ten times faster than rows, which the driver turns into objects one by one.
 _OPS = (
-    "MATCH (o:Op {run_id: $run}) WHERE o.start_ns IS NOT NULL WITH o.id / 20000 AS part, o "
+    "MATCH (o:Op {run_id: $run}) WHERE o.start_ns IS NOT NULL AND coalesce(o.rank = $rank, true) "
+    "WITH o.id / 20000 AS part, o "
     "RETURN part, collect(o.id) AS id, collect(o.rank) AS rank, collect(o.name) AS name, collect(o.depth) AS depth, "
     f"collect(o.start_ns) AS start, collect(o.dur_ns) AS dur, collect({_KIND}) AS kind, "
     "collect(o:Operator) AS operator, collect(coalesce(o.step, -1)) AS step"
 )
 _KERNELS = (
-    "MATCH (k:Kernel {run_id: $run}) WHERE k.start_ns IS NOT NULL OPTIONAL MATCH (o)-[:LAUNCHES]->(k) "
-    "WITH k.id / 20000 AS part, k, o "
+    "MATCH (k:Kernel {run_id: $run}) WHERE k.start_ns IS NOT NULL AND coalesce(k.rank = $rank, true) "
+    "OPTIONAL MATCH (o)-[:LAUNCHES]->(k) WITH k.id / 20000 AS part, k, o "
     "RETURN part, collect(k.id) AS id, collect(k.rank) AS rank, collect(k.name) AS name, collect(k.kind) AS kind, "
     "collect(k.device) AS device, collect(k.stream) AS stream, collect(k.start_ns) AS start, "
     "collect(k.dur_ns) AS dur, collect(coalesce(o.id, -1)) AS launch"
 )
+_RANKS = "MATCH (k:Rank {run_id: $run}) RETURN k.rank AS rank, coalesce(k.first_ids, [0]) AS firsts"
 _THREADS = (
     "MATCH (t:Thread {run_id: $run})-[:CALLS]->(o) WHERE o.start_ns IS NOT NULL "
     "RETURN t.rank AS rank, t.id AS id, min(o.id) AS first ORDER BY first"
@@ -42,8 +45,10 @@ _WAITS = (
     "w.at AS at, w.until AS until, w.kind AS kind, w.inferred AS inferred ORDER BY waiter, target, at, until"
 )
 _STEPS = (
-    "MATCH (s:Step {run_id: $run}) WHERE s.dur_ns IS NOT NULL OPTIONAL MATCH (s)-[:MARKED_BY]->(o) "
-    "RETURN s.rank AS rank, s.step AS step, coalesce(o.id, -1) AS marker ORDER BY step"
+    "MATCH (s:Step {run_id: $run}) WHERE s.dur_ns IS NOT NULL AND coalesce(s.rank = $rank, true) "
+    "OPTIONAL MATCH (s)-[:MARKED_BY]->(o) "
+    "RETURN s.rank AS rank, coalesce(s.recording, 0) AS recording, s.step AS step, "
+    "coalesce(o.id, -1) AS marker ORDER BY step"
 )
 _MEMBERS = (
     "MATCH (c:Collective {run_id: $run})<-[p:PART_OF]-(n) WHERE p.wait_ns IS NOT NULL "
@@ -53,42 +58,64 @@ _MEMBERS = (
 
 @dataclass
 class StoredRun:
-    ranks: list[Recording]
-    ids: list[Ints]
-    """Per rank: the stored `id` of each timed op, then of each timed kernel."""
-    collectives: list[tuple[str | None, list[tuple[int, int]]]] = field(default_factory=list)
-    """Each matched collective's name, and its members as (lane, node)."""
+    recordings: list[TimedEvents] = field(default_factory=list)
+    collectives: Meetings = field(default_factory=list)
 
 
-def read_run(connection: Connection, run: Run) -> StoredRun:
+def read_run(connection: Connection, run: Run, rank: int | None = None) -> StoredRun:
+    """With `rank`, as if only that had been ingested."""
+    parameters = {"run": run.id, "rank": rank}
+
     def rows(statement: str) -> list[Row]:
-        return connection.read(statement, {"run": run.id})
+        return connection.read(statement, parameters)
 
-    ops, kernels = (_columns(*connection.table(statement, {"run": run.id})) for statement in (_OPS, _KERNELS))
+    # Each recording's ids are a range. A run of 0.1.0 has one for each rank, and does not say where they begin.
+    firsts = {row["rank"]: row["firsts"] for row in rows(_RANKS)}
+
+    def recording_of(number: int, event: int) -> tuple[int, int]:
+        return number, bisect_right(firsts[number], event) - 1
+
+    def by_recording(found: list[Row], event: str) -> dict[tuple[int, int], list[Row]]:
+        grouped: dict[tuple[int, int], list[Row]] = defaultdict(list)
+        for row in found:
+            grouped[
+                (row["rank"], row[event]) if event == "recording" else recording_of(row["rank"], row[event])
+            ].append(row)
+        return grouped
+
+    ops, kernels = (_columns(*connection.table(statement, parameters)) for statement in (_OPS, _KERNELS))
     op_rows, kernel_rows = groups(ints(ops["rank"])), groups(ints(kernels["rank"]))
-    threads, steps = _by_rank(rows(_THREADS)), _by_rank(rows(_STEPS))
-    waits = _by_rank([row for label in ("Op", "Kernel") for row in rows(_WAITS.format(label=label))])
-    stored = StoredRun([], [])
-    for number in sorted(steps):
-        own_ops = {name: column[op_rows.get(number, ints())] for name, column in ops.items()}
-        own_kernels = {name: column[kernel_rows.get(number, ints())] for name, column in kernels.items()}
+    threads, steps = by_recording(rows(_THREADS), "first"), by_recording(rows(_STEPS), "recording")
+    waits = by_recording([row for label in ("Op", "Kernel") for row in rows(_WAITS.format(label=label))], "waiter")
+    stored, places = StoredRun(), {}
+    for key in sorted(steps):
+        number, index = key
+        bounds = [*firsts[number], 2**62][index : index + 2]
+        own_ops, own_kernels = (
+            _within(table, own.get(number, ints()), bounds) for table, own in ((ops, op_rows), (kernels, kernel_rows))
+        )
         ids = ints([*own_ops["id"], *own_kernels["id"]])
-        stored.ids.append(ids)
-        stored.ranks.append(
-            Recording(
-                number=number,
-                ops=_ops(own_ops, threads[number]),
+        places[key] = len(stored.recordings), ids
+        stored.recordings.append(
+            TimedEvents(
+                rank=number,
+                ops=_ops(own_ops, threads[key]),
                 kernels=_kernels(own_kernels, ids),
-                waits=[_wait(row, ids) for row in waits[number]],
-                markers={row["step"]: int(_find(ids, ints([row["marker"]]))[0]) for row in steps[number]},
+                waits=[_wait(row, ids) for row in waits[key]],
+                markers={row["step"]: int(_find(ids, ints([row["marker"]]))[0]) for row in steps[key]},
                 step=ints(own_ops["step"]),
             )
         )
-    lane = {rank.number: index for index, rank in enumerate(stored.ranks)}
-    for row in rows(_MEMBERS):
-        members = [(lane[rank], int(np.searchsorted(stored.ids[lane[rank]], node))) for rank, node in row["members"]]
-        stored.collectives.append((row["name"], sorted(members)))
+    for row in rows(_MEMBERS) if rank is None else ():
+        members = [(places[recording_of(number, event)], event) for number, event in row["members"]]
+        found = [(index, int(np.searchsorted(ids, event))) for (index, ids), event in members]
+        stored.collectives.append((row["name"], sorted(found)))
     return stored
+
+
+def _within(table: dict[str, Any], rows: Ints, bounds: list[int]) -> dict[str, Any]:
+    first, last = np.searchsorted(ints(table["id"][rows]), bounds)
+    return {name: column[rows[first:last]] for name, column in table.items()}
 
 
 def read_doubts(connection: Connection, run: Run, rank: int | None) -> dict[int, list[str]]:
@@ -105,13 +132,6 @@ def _columns(names: list[str], parts: list[Row]) -> dict[str, Any]:
     columns = {name: [value for part in parts for value in part[name]] for name in names if name != "part"}
     order = np.argsort(ints(columns["id"]))
     return {name: np.array(values, dtype=object)[order] for name, values in columns.items()}
-
-
-def _by_rank(rows: list[Row]) -> dict[int, list[Row]]:
-    grouped: dict[int, list[Row]] = defaultdict(list)
-    for row in rows:
-        grouped[row["rank"]].append(row)
-    return grouped
 
 
 def _find(ids: Ints, wanted: Ints) -> Ints:

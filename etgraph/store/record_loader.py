@@ -41,12 +41,12 @@ class RecordLoader:
                 np.add.at(degree, ends, 1)
         self._dense: Bools = degree >= _DENSE
 
-    def load(self, lane: int, number: int, nodes: list[NodeBlock], links: list[RelBlock], node_ids: Ints) -> None:
+    def load(self, permit: int, number: int, nodes: list[NodeBlock], links: list[RelBlock], node_ids: Ints) -> None:
         numbers = np.concatenate([ints(), *(block.numbers for block in nodes)])
         node_ids[numbers] = -1 - np.arange(len(numbers))
         parameters = {
             "run": self._run_id,
-            "lane": lane,
+            "permit": permit,
             "nodes": [
                 {
                     "labels": block.labels,
@@ -65,7 +65,7 @@ class RecordLoader:
                 for link in links
             ],
         }
-        _, rows, _ = self._connection.run_once("CALL etgraph.load($run, $lane, $nodes, $links)", parameters)
+        _, rows, _ = self._connection.run_once("CALL etgraph.load($run, $permit, $nodes, $links)", parameters)
         if rows[0]["value"] is None:
             raise lifecycle.abandoned()
         node_ids[numbers] = np.frombuffer(rows[0]["value"], dtype="<i8")

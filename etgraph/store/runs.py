@@ -26,6 +26,10 @@ class Run:
     same_recording: bool = False
     version: str = "0.1.0"
     analysis: int = 1
+    detailed_ranks: list[int] | None = None
+    """Those whose every op is stored, if that is not all."""
+    source_bytes: int | None = None
+    options: str | None = None
 
 
 def list_runs(connection: Connection) -> list[Run]:
@@ -33,7 +37,8 @@ def list_runs(connection: Connection) -> list[Run]:
         "MATCH (r:EtgraphRun) RETURN r.id AS id, r.name AS name, r.tags AS tags, r.ranks AS ranks, r.has AS has, "
         "r.partial AS partial, r.recorded_at AS recorded_at, r.ingested_at AS ingested_at, "
         "r.world_size AS world_size, r.same_recording AS same_recording, "
-        "coalesce(r.version, '0.1.0') AS version, coalesce(r.analysis, 1) AS analysis ORDER BY name"
+        "coalesce(r.version, '0.1.0') AS version, coalesce(r.analysis, 1) AS analysis, "
+        "r.detailed_ranks AS detailed_ranks, r.source_bytes AS source_bytes, r.options AS options ORDER BY name"
     )
     return [Run(**row) for row in rows]
 

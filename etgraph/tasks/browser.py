@@ -7,7 +7,7 @@ import ipaddress
 import socket
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from urllib.parse import urlsplit
 
 from etgraph.errors import ServerError, UsageError
@@ -16,9 +16,7 @@ from etgraph.present import browser
 from etgraph.present.files import replacing
 from etgraph.server import Endpoint, PrivateServer
 from etgraph.store.catalogue import Query
-
-if TYPE_CHECKING:
-    from etgraph.api import Store
+from etgraph.store.session import Session
 
 _DRAW_FINDINGS = "draw-findings"
 # Neo4j's defaults. Bolt does not tell a client where the server's web pages are.
@@ -26,7 +24,7 @@ _BOLT_PORT, _HTTP_PORT, _HTTPS_PORT = 7687, 7474, 7473
 
 
 def browser_url(
-    store: Store,
+    session: Session,
     name: str | None,
     runs: list[str],
     tags: list[str],
@@ -36,13 +34,13 @@ def browser_url(
 ) -> str:
     if name is None and (runs or tags or params or rank is not None or step is not None):
         raise UsageError("Runs, tags, a rank, a step and parameters apply to a query. Give its name too.")
-    editor = None if name is None else _editor(store, store._entry(name), runs, tags, rank, step, params)
-    endpoint = store._find()
+    editor = None if name is None else _editor(session, session.entry(name), runs, tags, rank, step, params)
+    endpoint = session.endpoint()
     return browser.link(_page(endpoint), endpoint.uri, endpoint.username, endpoint.database, editor)
 
 
 def _editor(
-    store: Store,
+    session: Session,
     query: Query,
     globs: list[str],
     tags: list[str],
@@ -54,7 +52,7 @@ def _editor(
     from etgraph.store.findings import ensure_findings, plan_checks
     from etgraph.store.runs import select_runs
 
-    chosen = select_runs(store._runs(), globs, tags)
+    chosen = select_runs(session.runs(), globs, tags)
     if not chosen:
         raise UsageError("The store is empty. Add a run with `etgraph ingest FOLDER`, or try `etgraph demo`.")
     runs = [run for run in chosen if set(query.needs) <= set(run.has)]
@@ -64,22 +62,22 @@ def _editor(
     finds = bool(query.advice) or query.name in (FINDINGS_QUERY, _DRAW_FINDINGS)
     if len(runs) > 1 and (finds or query.kind == "drawing"):
         runs = [max(runs, key=lambda run: run.ingested_at)]
-        store._reporter.note(f"A drawing shows one run: {runs[0].name}, which was stored last. --run picks another.")
+        session.reporter.note(f"A drawing shows one run: {runs[0].name}, which was stored last. --run picks another.")
     selection = Selection(runs, rank, step)
-    check_exists(store._connection, selection)
+    check_exists(session.connection, selection)
     if not finds:
         for option, value in (("rank", rank), ("step", step)):
             if value is not None and option not in query.uses:
                 raise UsageError(f"The query {query.name} does not take --{option}.")
         return browser.statement(query, {**query.bind(params), **selection.parameters()})
-    drawing = store._entry(_DRAW_FINDINGS)
+    drawing = session.entry(_DRAW_FINDINGS)
     for_rules, for_drawing = ({}, params) if query.name == _DRAW_FINDINGS else (params, {})
-    rules = [query] if query.advice else [entry for entry in store._catalogue().values() if entry.advice]
+    rules = [query] if query.advice else [entry for entry in session.catalogue().values() if entry.advice]
     checks = plan_checks(rules, for_rules, step)
-    ensure_findings(store._connection, runs, checks, store._reporter)
+    ensure_findings(session.connection, runs, checks, session.reporter)
     values = {**drawing.bind({"checks": [check.key for check in checks], **for_drawing}), **selection.parameters()}
-    if not store._connection.read(drawing.text, values):
-        store._reporter.note(f"There are no such findings in {runs[0].name}, so the drawing will be empty.")
+    if not session.connection.read(drawing.text, values):
+        session.reporter.note(f"There are no such findings in {runs[0].name}, so the drawing will be empty.")
     return browser.statement(drawing, values)
 
 
@@ -99,9 +97,9 @@ def _page(endpoint: Endpoint) -> str:
     return f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}/browser/"
 
 
-def directions(store: Store, *, opened: bool) -> list[str]:
+def directions(session: Session, *, opened: bool) -> list[str]:
     """How to log in and how to get there from another machine. Never holds the password."""
-    endpoint = store._find()
+    endpoint = session.endpoint()
     page, bolt = urlsplit(_page(endpoint)), urlsplit(endpoint.uri)
     lines = ["Opened Neo4j Browser at that address." if opened else "Open that address in a web browser."]
     if endpoint.private:
@@ -132,10 +130,10 @@ def _this_account() -> str:
         return socket.gethostname()
 
 
-def save_browser_files(store: Store, folder: Path) -> tuple[Path, Path]:
+def save_browser_files(session: Session, folder: Path) -> tuple[Path, Path]:
     """Writes the style sheet and the favourites. Needs no server."""
     style, favourites = folder / "etgraph.grass", folder / "etgraph-favourites.zip"
-    contents = browser.style_sheet().encode(), browser.favourites(store._catalogue().values())
+    contents = browser.style_sheet().encode(), browser.favourites(session.catalogue().values())
     for path, content in zip((style, favourites), contents, strict=True):
         with replacing(path) as scratch:
             scratch.write_bytes(content)

@@ -4,22 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from etgraph.errors import UsageError
 from etgraph.present.comparison import main_cause
 from etgraph.result import Result
-from etgraph.store.asking import missing_ranks
+from etgraph.store.asking import lacks_detail, missing_ranks
 from etgraph.store.findings import Check, ensure_findings, plan_checks
 from etgraph.store.runs import Run, one_run, select_runs
+from etgraph.store.session import Session
 from etgraph.tasks.diff import answer, comparable
-
-if TYPE_CHECKING:
-    from etgraph.api import Store
 
 
 def check(
-    store: Store, new: str, baseline: Sequence[str], tags: Sequence[str], threshold: float, rank: int | None
+    session: Session, new: str, baseline: Sequence[str], tags: Sequence[str], threshold: float, rank: int | None
 ) -> Result:
     if not (math.isfinite(threshold) and 0 <= threshold <= 1e6):
         raise UsageError(f"The threshold {threshold} is not a percentage from 0 to 1,000,000, as in --threshold 10.")
@@ -34,37 +32,39 @@ def check(
         # A glob may catch a run that cannot be compared; that is an error only if it catches no other.
         bases = [run for run in others if "timeline" in run.has] or others
         runs = [judged, *bases]
-        notes = comparable(store, runs, rank)
+        notes = comparable(session, runs, rank)
         if len(bases) < len(others):
             untimed = ", ".join(run.name for run in others if run not in bases)
             notes.append(f"Left out of the baseline, for lack of a timeline: {untimed}.")
         notes += missing_ranks(runs)
-        result = _verdict(store, judged, bases, threshold, rank)
+        result = _verdict(session, judged, bases, threshold, rank)
         return runs, Result(result.columns, result.rows, result.notes + notes)
 
-    return store._consistently(work)
+    return session.consistently(work)
 
 
-def _verdict(store: Store, judged: Run, bases: list[Run], threshold: float, rank: int | None) -> Result:
+def _verdict(session: Session, judged: Run, bases: list[Run], threshold: float, rank: int | None) -> Result:
     runs = [judged, *bases]
-    planned = plan_checks([entry for entry in store._catalogue().values() if entry.advice], {}, None)
+    planned = plan_checks([entry for entry in session.catalogue().values() if entry.advice], {}, None)
     applying = [check for check in planned if check.applies_to(judged)]
     checks = [check for check in applying if any(map(check.applies_to, bases))]
-    ensure_findings(store._connection, runs, checks, store._reporter)
+    ensure_findings(session.connection, runs, checks, session.reporter)
     params: dict[str, Any] = {"new": judged.name, "threshold": threshold, "checks": [check.key for check in checks]}
-    result = answer(store, "check", runs, rank, params)
+    result = answer(session, "check", runs, rank, params)
 
     failed = {row["check"] for row in result if not row["passed"]}
     if lenient := [low for check in checks if check.rule.name in failed and (low := _lenient(check)) != check]:
-        ensure_findings(store._connection, bases, lenient, store._reporter)
-        result = answer(store, "check", runs, rank, {**params, "lenient_checks": [check.key for check in lenient]})
+        ensure_findings(session.connection, bases, lenient, session.reporter)
+        result = answer(session, "check", runs, rank, {**params, "lenient_checks": [check.key for check in lenient]})
 
     for step in result[:1]:
         if not step["passed"]:
             base = next(run for run in bases if run.name == step["base_run"])
-            step |= main_cause(answer(store, "diff", [base, judged], rank, {"base": base.name}).rows)
+            if rank is None or not any(lacks_detail(run, rank) for run in (base, judged)):
+                step |= main_cause(answer(session, "diff", [base, judged], rank, {"base": base.name}).rows)
         if step["noise_ns"] is None:
             result.notes.append("Each run has one step, so the noise is unknown and the threshold alone decides.")
+    result.notes.extend(filter(None, [lacks_detail(judged, rank)]))
     if skipped := [check.rule.name for check in applying if check not in checks]:
         result.notes.append(f"Not checked, since no baseline run has the data for them: {', '.join(skipped)}.")
     return result

@@ -3,38 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from etgraph.errors import UsageError
 from etgraph.result import Result
 from etgraph.store.asking import Selection, ask
 from etgraph.store.runs import Run, one_run
-
-if TYPE_CHECKING:
-    from etgraph.api import Store
+from etgraph.store.session import Session
 
 
-def diff(store: Store, base: str, new: str, rank: int | None) -> Result:
+def diff(session: Session, base: str, new: str, rank: int | None) -> Result:
     def work(stored: list[Run]) -> tuple[list[Run], Result]:
         was, now = one_run(stored, base), one_run(stored, new)
         runs = [was] if was is now else [was, now]
-        notes = comparable(store, runs, rank)
-        result = answer(store, "diff", runs, rank, {"base": was.name, "new": now.name})
+        notes = comparable(session, runs, rank)
+        result = answer(session, "diff", runs, rank, {"base": was.name, "new": now.name})
         if result and result[0]["step_noise_ns"] is None:
             notes.append("Each run has one step, so change cannot be told from noise. Record several steps.")
         return runs, Result(result.columns, result.rows, result.notes + notes)
 
-    return store._consistently(work)
+    return session.consistently(work)
 
 
-def answer(store: Store, name: str, runs: list[Run], rank: int | None, params: Mapping[str, Any]) -> Result:
-    catalogue = store._catalogue()
-    return ask(store._connection, catalogue, catalogue[name], Selection(runs, rank), params, store._reporter)
+def answer(session: Session, name: str, runs: list[Run], rank: int | None, params: Mapping[str, Any]) -> Result:
+    catalogue = session.catalogue()
+    return ask(session.connection, catalogue, catalogue[name], Selection(runs, rank), params, session.reporter)
 
 
-def comparable(store: Store, runs: Sequence[Run], rank: int | None) -> list[str]:
+def comparable(session: Session, runs: Sequence[Run], rank: int | None) -> list[str]:
     """Refuses runs without timed steps. Returns notes on their partial steps, and on differences in what they hold."""
-    counts = store._connection.read(
+    counts = session.connection.read(
         "UNWIND $ids AS id MATCH (r:EtgraphRun {id: id}) "
         "WITH r, [(r)-[:HAS_STEP]->(s) WHERE $rank IS NULL | s.partial] AS job, "
         "[(r)-[:HAS_RANK]->(k)-[:HAS_STEP]->(s) WHERE s.dur_ns IS NOT NULL AND coalesce(k.rank = $rank, true) "

@@ -1,40 +1,50 @@
-"""From paths to the graph of a run: read, pair, link, analyse."""
+"""Stores files as a run. The server starts while they are analysed, and the verdict is told before they are written.
+
+The stages' modules are imported once the server is starting, since the two take about as long.
+"""
 
 from __future__ import annotations
 
-import gc
 import re
-import time
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from etgraph.analysis.run import analyse
-from etgraph.errors import TraceError, UsageError
-from etgraph.formats.document import NotATrace
-from etgraph.formats.limits import Limits
-from etgraph.formats.read import Trace, read_file
+from etgraph.errors import ServerError, UsageError
 from etgraph.formats.sources import File, shown
-from etgraph.graph.build import build_graph
-from etgraph.graph.tables import Graph
-from etgraph.link.assemble import assemble
-from etgraph.link.excerpt import excerpt
-from etgraph.link.pairing import check_distinct, pair_files
-from etgraph.model.communication import Pattern
 from etgraph.progress import Reporter
+from etgraph.result import Result
+from etgraph.store.session import Session
+from etgraph.tasks.meanwhile import Meanwhile
+from etgraph.tasks.recipe import Recipe
 
 _SUFFIXES = re.compile(r"(\.(gz|bz2|xz|tgz|tar|zip|json|trace|pt|et))+$", re.IGNORECASE)
-_LISTED_SKIPS = 5
+_LONGEST_NAME = 200
+# Files this small are read before the server is asked anything, so that a bad one is refused without starting it.
+_QUICK_READ_BYTES = 2**20
+# A running server says within this long whether the name is free.
+_QUICK_ANSWER_SECONDS = 0.5
+# The first warnings say what is wrong; a thousand ranks' worth would only swell the run's node.
+_KEPT_WARNINGS = 100
 
 
-class Phases(dict[str, float]):
-    """Seconds spent per phase."""
+@dataclass
+class Request:
+    name: str
+    tags: list[str]
+    recipe: Recipe
+    replace: bool = False
+    succeeds: int | None = None
+    """The id of the run that this one is built again from."""
+    sources: bool = True
+    jobs: int | None = None
+    scheduler: str | None = None
 
-    @contextmanager
-    def timing(self, name: str) -> Iterator[None]:
-        began = time.perf_counter()
-        yield
-        self[name] = self.get(name, 0.0) + time.perf_counter() - began
+    def __post_init__(self) -> None:
+        name = self.name
+        if not name.strip() or len(name) > _LONGEST_NAME or not name.isprintable():
+            raise UsageError(f"{name[:80]!r} cannot name a run. Give --run up to {_LONGEST_NAME} printable characters.")
 
 
 def default_name(paths: Sequence[Path]) -> str:
@@ -45,72 +55,53 @@ def default_name(paths: Sequence[Path]) -> str:
     return shown(Path(path.name if path.is_dir() else _SUFFIXES.sub("", path.name) or path.name))
 
 
-def step_pattern(text: str | None) -> re.Pattern[str] | None:
-    try:
-        return None if text is None else re.compile(text)
-    except re.error as error:
-        raise UsageError(f"--step-marker {text!r} is not a regular expression: {error}.") from error
+def ingest(session: Session, files: Sequence[File], origin: str, request: Request) -> list[str]:
+    """Returns notes on what was stored. `origin` names where the files come from."""
+    reporter, server = session.reporter, Meanwhile(lambda relay: _prepare_store(session, request, relay))
+    quick = sum(file.size for file in files) <= _QUICK_READ_BYTES
+    if not quick:
+        server.start()
+    from etgraph.executors.sizing import executor_for
+    from etgraph.tasks.analysing import Analyser, Phases
+
+    phases = Phases()
+    with closing(executor_for(files, request.jobs, request.scheduler)) as executor:
+        analysed = Analyser(executor, request.recipe, reporter, phases, server.check).run(files, origin)
+        server.start()
+        server.check(_QUICK_ANSWER_SECONDS if quick else 0)
+        piped = [source.file.name for source in analysed.sources if not source.file.path.is_file()]
+        if request.sources and piped:
+            reporter.note(f"{piped[0]} is a pipe, so the store does not keep this run's files.")
+        if piped or not request.sources:
+            analysed.sources = []
+        for warning in analysed.warnings[:_KEPT_WARNINGS]:
+            reporter.warn(warning)
+        if rows := analysed.verdict(request.name):
+            reporter.verdict(Result(list(rows[0]), rows))
+        server.wait(reporter)
+        from etgraph.tasks.storing import Storer
+
+        properties = {"name": request.name, "tags": request.tags, "options": request.recipe.as_text()}
+        properties["warnings"] = analysed.warnings[:_KEPT_WARNINGS]
+        with phases.timing("write"):
+            storer = Storer(session, executor, analysed, request.recipe.limits)
+            nodes = storer.run(properties, replace=request.replace, succeeds=request.succeeds)
+    if request.replace:
+        # The run is stored. If clearing its predecessor fails, a later command does it.
+        with suppress(ServerError):
+            session.sweep()
+    timings = ", ".join(f"{phase} {seconds:.1f} s" for phase, seconds in phases.items())
+    notes = [f"Stored {request.name}: {nodes:,} nodes ({timings})."]
+    if analysed.detailed_ranks is not None:
+        notes.append(f"Every op is stored for rank {', '.join(map(str, analysed.detailed_ranks))}.")
+    return notes
 
 
-def prepare(
-    paths: Sequence[Path],
-    files: Sequence[File],
-    *,
-    limits: Limits,
-    salvage: bool,
-    step_marker: re.Pattern[str] | None,
-    reporter: Reporter,
-    phases: Phases,
-    steps: Collection[int] = (),
-    comm_kernels: Sequence[Pattern] = (),
-) -> Graph:
-    with without_collection():
-        with phases.timing("read"):
-            pairs = pair_files(_read(paths, files, limits, salvage, reporter))
-        check_distinct(pairs)
-        with phases.timing("link"), reporter.task("Linking", len(pairs)) as advance:
-            ranks = []
-            while pairs:
-                # Each pair's raw values are let go as soon as its rank is built.
-                ranks.append(
-                    assemble(excerpt(pairs.pop(0), steps, step_marker) if steps else pairs.pop(0), comm_kernels)
-                )
-                advance(1)
-        with phases.timing("analyse"), reporter.task("Analysing"):
-            return build_graph(analyse(ranks, step_marker))
+def _prepare_store(session: Session, request: Request, reporter: Reporter) -> None:
+    taken = any(run.name == request.name for run in session.runs(reporter))
+    if taken and not request.replace:
+        from etgraph.store.lifecycle import name_taken
 
-
-@contextmanager
-def without_collection() -> Iterator[None]:
-    """Millions of small objects are made and none forms a cycle, so the collector would only halve the speed."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()
-
-
-def _read(
-    paths: Sequence[Path], files: Sequence[File], limits: Limits, salvage: bool, reporter: Reporter
-) -> list[Trace]:
-    traces: list[Trace] = []
-    skipped: list[NotATrace] = []
-    with reporter.task("Reading", sum(file.size for file in files)) as advance:
-        for file in files:
-            for found in read_file(file, limits, salvage=salvage, advance=advance):
-                if isinstance(found, NotATrace):
-                    skipped.append(found)
-                else:
-                    traces.append(found)
-    for reason in skipped[:_LISTED_SKIPS]:
-        reporter.note(reason.brief)
-    if len(skipped) > _LISTED_SKIPS:
-        reporter.note(f"Skipped {len(skipped) - _LISTED_SKIPS:,} more files that are not traces.")
-    if not traces:
-        raise TraceError(
-            f"There is no trace in {', '.join(map(shown, paths))}. Give a PyTorch execution trace, a Kineto or Chrome "
-            "timeline, or a Chakra .et file; `etgraph capture` records them."
-        )
-    return traces
+        raise name_taken(request.name)
+    session.create_store()
+    session.sweep(reporter)

@@ -9,7 +9,7 @@ from etgraph.analysis.what_if import predict
 from etgraph.errors import UsageError
 from etgraph.progress import Reporter
 from etgraph.result import Result
-from etgraph.store.asking import Selection, caveats, check_exists
+from etgraph.store.asking import Selection, caveats, check_exists, lacks_detail
 from etgraph.store.connection import Connection
 from etgraph.store.reader import read_doubts, read_run
 from etgraph.store.runs import Run
@@ -48,15 +48,18 @@ def what_if(
             f"{run.name} has no timeline, so there are no times to replay. Ingest it with its Kineto file."
         )
     check_exists(connection, Selection([run], rank, step))
+    if lacking := lacks_detail(run, rank):
+        alone = " With --rank, one of those is replayed by itself." if rank is None else ""
+        raise UsageError(f"A replay needs the ops. {lacking}{alone}")
     with reporter.task("Replaying"):
-        stored = read_run(connection, run)
-        numbers = [recording.number for recording in stored.ranks]
+        stored = read_run(connection, run, None if run.detailed_ranks is None else rank)
+        numbers = sorted({recording.rank for recording in stored.recordings})
         rank = numbers[0] if rank is None and len(numbers) == 1 else rank
         if rank is not None and rank not in numbers:
             raise UsageError(f"Rank {rank} of {run.name} has no timeline, so there are no times to replay.")
-        rows, notes = predict(
-            Timing(stored.ranks, stored.collectives), scales, None if rank is None else numbers.index(rank)
-        )
+        rows, notes = predict(Timing(stored.recordings, stored.collectives), scales, rank)
+    if run.detailed_ranks is not None:
+        notes.append(f"Collectives keep their recorded length, waiting included. {lacks_detail(run, None)}")
     doubts = read_doubts(connection, run, rank)
     rows = [
         {"run": run.name, "rank": rank, **row, "doubts": doubts.get(row["step"], [])}

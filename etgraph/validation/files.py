@@ -66,7 +66,7 @@ def _read(
     try:
         for source in open_sources(file, limits, advance):
             try:
-                yield source.name, read_source(source, limits, salvage=True)
+                yield from ((source.name, trace) for trace in read_source(source, limits, salvage=True))
             except TraceError as error:
                 if isinstance(error, NotATrace) and (source.member or not file.named):
                     skipped.add(error)
@@ -75,7 +75,7 @@ def _read(
                     yield source.name, error
     except TraceError as error:
         if str(error) not in faults:
-            yield shown(file.path), error
+            yield file.name, error
     for reason in skipped.reasons():
         reporter.note(reason.brief)
 
@@ -96,7 +96,7 @@ def _pairs(traces: list[Trace]) -> list[Pair]:
     for trace in traces:
         folders[PurePath(trace.file).parent].append(trace)
     pairs = pair_files(traces)
-    if len({pair.rank for pair in pairs}) == len(pairs):
+    if len({pair.rank for pair in pairs}) == len(pairs) or len(folders) == 1:
         return pairs
     return [pair for files in folders.values() for pair in pair_files(files)]
 

@@ -1,17 +1,41 @@
 """Runs the analysis on builder traces or timeline documents, without a server."""
 
+import dataclasses
 import json
 import re
 import tempfile
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 from formats.loading import ranks_in
 
-from etgraph.analysis.replay import Recording, Timing
-from etgraph.analysis.run import analyse
+from etgraph.analysis.alone import schedule_recording
+from etgraph.analysis.in_run import Analysis, job_steps
+from etgraph.analysis.join import join
+from etgraph.analysis.paths import Paths, Segments
+from etgraph.analysis.replay import TimedEvents, Timing
 from etgraph.analysis.what_if import predict
 from etgraph.model.kinds import Cause
+
+
+class Run:
+    """The stages of an ingest, one after another. `ranks` has an analysis for each recording."""
+
+    def __init__(self, recordings, marker=None):
+        scheduled = [schedule_recording(recording, marker and re.compile(marker)) for recording in recordings]
+        self.joined = joined = join([own.outline for own in scheduled])
+        self.ranks = [Analysis(*own) for own in zip(scheduled, joined.settings, strict=True)]
+        self.offsets, self.origin = list(joined.offsets.values()), joined.origin
+        self.collectives, self.warnings = joined.collectives, joined.warnings
+        self.job_steps = job_steps(joined, [own.job_part() for own in self.ranks])
+        self.job_paths = self._job_paths() if self.job_steps else None
+
+    def _job_paths(self):
+        parts = [(own.job_paths.detail, own.setting.shift) for own in self.ranks]
+        columns = [(s.walk, s.start + shift, s.end + shift, s.cause, s.event, s.inner) for s, shift in parts]
+        segments = Segments(*map(np.concatenate, zip(*columns, strict=True)))
+        return Paths(segments.part(np.lexsort((segments.start, segments.walk))), None)
 
 
 def analysed(*traces, marker=None):
@@ -19,7 +43,11 @@ def analysed(*traces, marker=None):
         for number, trace in enumerate(traces):
             document = trace if isinstance(trace, dict) else trace.timeline()
             Path(folder, f"rank{number}.json").write_text(json.dumps(document))
-        return analyse(ranks_in(Path(folder)), marker and re.compile(marker))
+        return Run(ranks_in(Path(folder)), marker)
+
+
+def doubts(analysis):
+    return [doubt for step in analysis.steps for doubt in step.doubts]
 
 
 def by_cause(paths, walk=None, unit=1000):
@@ -40,7 +68,7 @@ def path(analysis):
     segments = analysis.paths.detail.merged()
     return [
         (Cause(cause).text, node_name(analysis, node), duration / 1000)
-        for cause, node, duration in zip(segments.cause, segments.node, segments.duration.tolist(), strict=True)
+        for cause, node, duration in zip(segments.cause, segments.event, segments.duration.tolist(), strict=True)
     ]
 
 
@@ -53,10 +81,10 @@ def waits(analysis):
 
 def timing(run):
     recordings = [
-        Recording(
-            own.rank.number,
-            own.track.ops,
-            own.track.kernels,
+        TimedEvents(
+            own.recording.number,
+            dataclasses.replace(own.track.ops, **moved(own.track.ops, own.setting.shift)),
+            dataclasses.replace(own.track.kernels, **moved(own.track.kernels, own.setting.shift)),
             own.schedule.waits,
             own.marking.markers,
             own.marking.step[: len(own.track.ops)],
@@ -64,15 +92,17 @@ def timing(run):
         for own in run.ranks
     ]
     meetings = [
-        (c.members[0].comm.name, [(m.lane, run.ranks[m.lane].node_of(m)) for m in c.members])
-        for c in run.collectives
-        if c.comparable
+        (c.members[0].comm.name, [(m.recording, m.event) for m in c.members]) for c in run.collectives if c.comparable
     ]
     return Timing(recordings, meetings)
 
 
-def predicted(run, scales, lane=None):
-    rows, _ = predict(timing(run), scales, 0 if len(run.ranks) == 1 else lane)
+def moved(events, shift):
+    return {"start": events.start + shift, "end": events.end + shift}
+
+
+def predicted(run, scales, rank=None):
+    rows, _ = predict(timing(run), scales, run.ranks[0].recording.number if len(run.ranks) == 1 else rank)
     return [row["predicted_ns"] for row in rows]
 
 

@@ -68,7 +68,7 @@ def _shares(causes):
     return Counter({cause: time / sum(causes.values()) for cause, time in causes.items()})
 
 
-def _judge(truth, paths, windows, doubts, origin, *, job):
+def _judge(truth, paths, windows, origin, *, job):
     for walk, window in enumerate(windows):
         start, last, _ = truth[window.step]
         # Without the step before it, a window begins earlier. The truth is then what really happened in that window.
@@ -76,7 +76,7 @@ def _judge(truth, paths, windows, doubts, origin, *, job):
         true, found = _shares(simulator.path_by_cause(last, start, job=job)), _shares(by_cause(paths, walk, unit=1))
         allowed = max(TOLERANCE, RESOLUTION_NS / max(last.time - start, 1))
         right = all(abs(true[cause] - found[cause]) <= allowed for cause in {*true, *found})
-        yield ("right" if right else "off") + (", in doubt" if doubts[walk] else ""), (window.step, job, true, found)
+        yield ("right" if right else "off") + (", in doubt" if window.doubts else ""), (window.step, job, true, found)
 
 
 def verdicts(seed, damage):
@@ -86,11 +86,9 @@ def verdicts(seed, damage):
     # One seed for all ranks, since the profiler starts at the same step on all of them.
     run = analysed(*({**d, "traceEvents": damage(d["traceEvents"], random.Random(seed))} for d in documents))
     for rank, analysis in zip(ranks, run.ranks, strict=True):
-        yield from _judge(rank.windows, analysis.paths, analysis.windows, analysis.doubts, run.origin, job=False)
+        yield from _judge(rank.windows, analysis.paths, analysis.steps, 0, job=False)
     if run.job_paths:
-        yield from _judge(
-            simulator.job_windows(ranks), run.job_paths, run.job_windows, run.job_doubts, run.origin, job=True
-        )
+        yield from _judge(simulator.job_windows(ranks), run.job_paths, run.job_steps, run.origin, job=True)
 
 
 if __name__ == "__main__":

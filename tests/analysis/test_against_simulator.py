@@ -36,7 +36,7 @@ def test_what_if_equals_running_the_changed_program(seed, data):
     }
     run, again = analysed(*(rank.timeline() for rank in ranks)), simulator.simulate(programs, scales)
     assert predicted(run, scales or {"*": 1}) == lengths(simulator.job_windows(again))
-    assert predicted(run, scales or {"*": 1}, lane=0) == lengths(again[0].windows)
+    assert predicted(run, scales or {"*": 1}, rank=0) == lengths(again[0].windows)
 
 
 @given(seeds)
@@ -55,7 +55,7 @@ def test_a_shifted_clock_changes_no_answer(shift):
     programs = [[[("op", "aten::a", late), ("collective", 40_000), ("sync", None)]] * 3 for late in (8_000, 400_000)]
     early, late = simulator.simulate(programs)
     plain, shifted = analysed(early.timeline(), late.timeline()), analysed(early.timeline(), late.timeline(shift=shift))
-    assert [analysis.clock_offset for analysis in shifted.ranks] == [0, -1000 * shift]
+    assert shifted.offsets == [0, -1000 * shift]
     assert by_cause(shifted.job_paths) == by_cause(plain.job_paths)
     assert by_cause(shifted.ranks[0].paths)["comm_wait"] > 3 * 390
 

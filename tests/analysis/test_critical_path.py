@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from etgraph.errors import UsageError
-from etgraph.graph.build import build_graph
+from etgraph.graph.events import Ids
+from etgraph.graph.recording import recording_graph
 
 
 def one(trace, **options):
@@ -27,7 +28,7 @@ def test_a_sync_leads_to_the_kernel_and_its_launch():
         *[("input", 20), ("host", 3), ("launch", 5), ("compute", 100), ("host", 1), ("untraced", 4)]
     ]
     assert waits(analysis) == [("sync", "cudaDeviceSynchronize", "gemm")]
-    assert analysis.paths.inferred_ns == [93_000]
+    assert [step.inferred_ns for step in analysis.steps] == [93_000]
 
 
 def test_nested_ops_are_one_segment_and_untraced_time_goes_to_the_innermost_annotation():
@@ -46,7 +47,7 @@ def test_a_window_starts_when_the_previous_steps_kernels_end():
         with t.step(number):
             t.launch("gemm", us=100)
     analysis = one(t)
-    assert [(w.start, w.end) for w in analysis.windows] == [(0, 105_000), (105_000, 205_000)]
+    assert [(w.start, w.end) for w in analysis.windows] == [(1_000_000, 1_105_000), (1_105_000, 1_205_000)]
     assert by_cause(analysis.paths, 1) == {"compute": 100}
 
 
@@ -278,14 +279,15 @@ def any_timeline(draw):
 @given(st.lists(any_timeline(), min_size=1, max_size=2))
 def test_paths_tile_their_windows_whatever_the_events(timelines):
     run = analysed(*timelines)
-    for lane, analysis in enumerate(run.ranks):
+    for rank, analysis in enumerate(run.ranks):
         assert_tiles(analysis.windows, analysis.paths)
         assert (analysis.track.self_ns >= 0).all()
-        assert predicted(run, {"*": 1}, lane) == [window.end - window.start for window in analysis.windows]
-        assert min(predicted(run, {"*": 0.5}, lane)) >= 0
+        assert predicted(run, {"*": 1}, rank) == [window.end - window.start for window in analysis.windows]
+        assert min(predicted(run, {"*": 0.5}, rank)) >= 0
     if run.job_paths:
-        assert_tiles(run.job_windows, run.job_paths)
-    assert build_graph(run).size > sum(len(timeline["traceEvents"]) for timeline in timelines)
+        assert_tiles(run.job_steps, run.job_paths)
+    size = sum(recording_graph(own, Ids(), 0, detailed=True)[0].size for own in run.ranks)
+    assert size > sum(len(timeline["traceEvents"]) for timeline in timelines)
 
 
 @pytest.mark.parametrize("records", [True, False])

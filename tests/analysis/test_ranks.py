@@ -1,6 +1,10 @@
+import random
+from collections import Counter
+
 import pytest
-from analysis.analysing import analysed, by_cause, predicted, waits
+from analysis.analysing import Run, analysed, by_cause, predicted, waits
 from builder import Trace
+from formats.loading import DATA, facts, ranks_in
 
 
 def collective(t, start, end, name="allreduce", stream=20, **args):
@@ -11,7 +15,7 @@ def collective(t, start, end, name="allreduce", stream=20, **args):
 
 def matched(run):
     return sorted(
-        [(member.lane, member.start // 1000) for member in collective.members]
+        [(member.rank, member.start // 1000) for member in collective.members]
         for collective in run.collectives
         if len(collective.members) > 1
     )
@@ -58,7 +62,7 @@ def test_sends_pair_with_receives_and_a_missing_rank_leaves_its_partner_unmatche
     run = analysed(a, b)
     assert matched(run) == [[(0, 5), (1, 200)]]
     assert by_cause(run.ranks[0].paths).get("comm_wait") is None
-    assert run.lanes[0].late.popitem()[1].time == 200_000
+    assert run.joined.late[0].popitem()[1].start == 200_000
 
 
 def test_a_broadcasts_root_that_left_early_waited_for_nobody():
@@ -68,7 +72,7 @@ def test_a_broadcasts_root_that_left_early_waited_for_nobody():
         collective(other, start + 50, start + 60, "broadcast")
     run = analysed(root, other)
     assert len(matched(run)) == 2
-    assert [lane.late for lane in run.lanes] == [{}, {}]
+    assert run.joined.late == [{}, {}]
 
 
 def test_clocks_of_different_hosts_are_aligned_by_the_ends_of_collectives():
@@ -78,9 +82,9 @@ def test_clocks_of_different_hosts_are_aligned_by_the_ends_of_collectives():
         for start in (1005, 2005, 3005):
             collective(t, start + skew + 100 * rank, start + skew + 200)
         documents.append({**t.timeline(), "host_name": f"node{rank}"})
-    assert [analysis.clock_offset for analysis in analysed(*documents).ranks] == [0, -30_000]
+    assert analysed(*documents).offsets == [0, -30_000]
     documents[1]["host_name"] = "node0"
-    assert [analysis.clock_offset for analysis in analysed(*documents).ranks] == [0, 0]
+    assert analysed(*documents).offsets == [0, 0]
 
 
 def test_the_job_path_is_unrecorded_where_a_ranks_recording_had_not_begun():
@@ -93,7 +97,7 @@ def test_the_job_path_is_unrecorded_where_a_ranks_recording_had_not_begun():
         b.work(50)
     run = analysed(a, b)
     assert by_cause(run.job_paths, 1) == {"unrecorded": 200, "untraced": 50}
-    assert [window.partial for window in run.job_windows] == [True, False]
+    assert [window.partial for window in run.job_steps] == [True, False]
 
 
 def test_a_gloo_worker_is_started_by_its_call_and_waited_for():
@@ -142,7 +146,7 @@ def test_a_rank_that_may_leave_early_says_nothing_about_clocks(names):
     for t, name, start in zip(ranks, names, (1005, 20_000), strict=True):
         collective(t, start, start + 30, name)
     run = on_one_host(*ranks)
-    assert [analysis.clock_offset for analysis in run.ranks] == [0, 0]
+    assert run.offsets == [0, 0]
     assert len(matched(run)) == 1
 
 
@@ -150,7 +154,7 @@ def test_exchanges_without_peers_are_paired_by_their_ends():
     ranks = [Trace(rank=number) for number in range(4)]
     for t, start, end in zip(ranks, (1005, 5000, 11_000, 15_000), (5200, 5200, 15_200, 15_200), strict=True):
         collective(t, start, end, "coalesced")
-    assert [[lane for lane, _ in own] for own in matched(on_one_host(*ranks))] == [[0, 1], [2, 3]]
+    assert [[rank for rank, _ in own] for own in matched(on_one_host(*ranks))] == [[0, 1], [2, 3]]
 
 
 def test_step_counters_that_differ_do_not_move_a_shared_clock():
@@ -160,7 +164,7 @@ def test_step_counters_that_differ_do_not_move_a_shared_clock():
             with t.step(step + number):
                 collective(t, 2000 + 10_000 * step, 9000 + 10_000 * step)
     run = on_one_host(*ranks)
-    assert [analysis.clock_offset for analysis in run.ranks] == [0, 0]
+    assert run.offsets == [0, 0]
     assert len(matched(run)) == 3
 
 
@@ -170,5 +174,65 @@ def test_a_rank_without_markers_adds_no_job_step():
         marked.work(10)
     bare.call("aten::mm", us=50)
     run = analysed(marked, bare)
-    assert [(window.step, window.end - window.start) for window in run.job_windows] == [(4, 10_000)]
+    assert [(window.step, window.end - window.start) for window in run.job_steps] == [(4, 10_000)]
     assert "marks no steps although other ranks do" in run.warnings[0]
+
+
+def decoding(groups, lost=None, skews=None):
+    """Graph replays with a custom all-reduce after each layer, and no group data. Rank 1 is slower."""
+    rng, ranks = random.Random(0), [Trace(rank) for group in groups for rank in group]
+    for replay in range(4):
+        for t in ranks:
+            t.work(rng.uniform(50, 80))
+        calls = [t.runtime("cudaGraphLaunch", 40) for t in ranks]
+        for layer in range(12):
+            for group in groups:
+                ready = {rank: max(ranks[rank].now, ranks[rank].free_at.get(7, 0)) + 1 for rank in group}
+                lengths = {rank: rng.uniform(98, 102) + 100 * (rank == 1) for rank in group}
+                came = {rank: ranks[rank].kernel("gemm", ready[rank], lengths[rank], calls[rank]) for rank in group}
+                for rank in group:
+                    end = max(came.values()) + rng.uniform(15, 17)
+                    ranks[rank].kernel("vllm::cross_device_reduce_1stage", came[rank], end - came[rank], calls[rank])
+                    if lost == (rank, replay, layer):
+                        ranks[rank].events.pop()
+        for t in ranks:
+            t.sync(7)
+    documents = []
+    for t, skew in zip(ranks, skews or [0] * len(ranks), strict=True):
+        events = [{**event, "ts": round(event["ts"] + skew, 3)} for event in t.events]
+        documents.append({**t.timeline(), "traceEvents": events, "host_name": f"host{skew}"})
+    return analysed(*documents)
+
+
+def memberships(run):
+    return Counter(tuple(member.rank for member in collective.members) for collective in run.collectives)
+
+
+@pytest.mark.parametrize("skews", [None, [0, 0, 70_000, 70_000]])
+@pytest.mark.parametrize("lost", [(2, 1, 5), (0, 0, 3)])
+def test_one_lost_collective_spoils_no_other_match(lost, skews):
+    run = decoding([range(4)], lost, skews)
+    assert memberships(run) == {(0, 1, 2, 3): 47, tuple(sorted({0, 1, 2, 3} - {lost[0]})): 1}
+    assert run.offsets == pytest.approx([-1000 * skew for skew in skews or [0] * 4], abs=2000)
+
+
+@pytest.mark.parametrize("groups", [[(0, 1), (2, 3)], [(0, 1, 2, 3), (4, 5, 6, 7)]])
+def test_groups_that_are_not_on_record_are_told_apart_by_their_ends(groups):
+    run = decoding(groups)
+    assert memberships(run) == dict.fromkeys(groups, 48)
+    assert [step.doubts for step in run.job_steps] == [[]]
+
+
+def test_waiting_for_a_rank_that_was_not_recording_yet_is_a_doubt():
+    early, late = Trace(rank=0), Trace(rank=1)
+    collective(early, 1005, 9100)
+    collective(late, 9000, 9100)
+    assert "a rank that was not recording yet" in analysed(early, late).ranks[0].steps[0].doubts[0]
+
+
+def test_analysing_changes_no_input_and_so_gives_the_same_twice():
+    ranks = ranks_in(DATA / "simulated" / "shifted-windows")
+    before = facts(ranks)
+    first, second = Run(ranks), Run(ranks)
+    assert facts(ranks) == before
+    assert (first.origin, first.offsets, first.job_steps) == (second.origin, second.offsets, second.job_steps)

@@ -1,13 +1,14 @@
 """What a recording lacks, and the doubts that come of it. Times are microseconds."""
 
 import pytest
+from analysis import analysing
 from analysis.analysing import analysed, by_cause
 from builder import Trace
 
 
 def only(t):
     (analysis,) = analysed(t).ranks
-    return by_cause(analysis.paths), [doubt for own in analysis.doubts for doubt in own]
+    return by_cause(analysis.paths), analysing.doubts(analysis)
 
 
 def test_a_kernel_that_starts_long_after_its_launch_waited_for_unrecorded_work():
@@ -93,3 +94,10 @@ def test_a_short_last_step_is_partial_only_if_it_is_cut_off(last, partial):
         for name in last:
             t.call(f"aten::{name}")
     assert [window.partial for window in analysed(t).ranks[0].windows] == [False, partial]
+
+
+def test_any_busy_lane_of_another_process_is_a_doubt_where_there_are_no_kernels():
+    t = Trace()
+    t.call("aten::item", us=9000)
+    t.event("tpc_op", "matmul", t.now - 8900, 8800, tid=3)["pid"] = 77
+    assert any("not understood" in doubt for doubt in only(t)[1])

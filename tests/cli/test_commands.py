@@ -81,7 +81,9 @@ def test_server_trouble_names_the_remedy_and_never_the_password(cli, store):
         uri = f"bolt://127.0.0.1:{unused.getsockname()[1]}"
         assert "Check NEO4J_URI" in cli("runs", status=2, env={"NEO4J_URI": uri}).stderr
     assert "NEO4J_URI" in cli("runs", status=2, env={"NEO4J_URI": "nonsense"}).stderr
-    refused = cli("runs", status=2, env={"NEO4J_URI": store._connection.endpoint.uri, "NEO4J_PASSWORD": "hunter22"})
+    refused = cli(
+        "runs", status=2, env={"NEO4J_URI": store._session.connection.endpoint.uri, "NEO4J_PASSWORD": "hunter22"}
+    )
     assert "NEO4J_PASSWORD" in refused.stderr
     assert "hunter22" not in refused.stderr
 

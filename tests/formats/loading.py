@@ -12,7 +12,8 @@ from etgraph.formats.limits import Limits
 from etgraph.formats.read import read_file, read_source
 from etgraph.formats.sources import Source, find_files
 from etgraph.link.assemble import assemble
-from etgraph.link.pairing import check_distinct, pair_files
+from etgraph.link.headers import header_of
+from etgraph.link.pairing import Pair, pair_files, plan_recordings
 
 DATA = Path(__file__).parents[1] / "data"
 
@@ -24,7 +25,8 @@ def encoded(content):
 def read(content, name="trace.json", salvage=False, **limits):
     """One trace from bytes or from a JSON value."""
     source = Source(name, io.BytesIO(encoded(content)), member=False, count=lambda size: None)
-    return read_source(source, Limits(**limits), salvage=salvage)
+    (trace,) = read_source(source, Limits(**limits), salvage=salvage)
+    return trace
 
 
 def read_paths(*paths, salvage=False, **limits):
@@ -38,9 +40,9 @@ def read_paths(*paths, salvage=False, **limits):
 
 
 def ranks_in(*paths, **options):
-    pairs = pair_files(read_paths(*paths, **options)[0])
-    check_distinct(pairs)
-    return [assemble(pair) for pair in pairs]
+    traces = {header_of(trace): trace for trace in read_paths(*paths, **options)[0]}
+    entries, _ = plan_recordings(list(traces))
+    return [assemble(Pair(e.rank, traces.get(e.trace), traces.get(e.timeline), e.warning)) for e in entries]
 
 
 def rank_of(*contents):

@@ -132,7 +132,7 @@ class Generated:
         return data
 
     def trace(self):
-        return read_source(Source("generated", self, member=False, count=lambda size: None), Limits(), salvage=False)
+        return read_source(Source("generated", self, member=False, count=lambda size: None), Limits(), salvage=False)[0]
 
 
 @pytest.mark.parametrize(

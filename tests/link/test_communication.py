@@ -45,6 +45,9 @@ def test_a_librarys_kernel_communicates(name, collective):
         "void deep_ep::layout::get_dispatch_layout<256>(long const*)",
         "void vllm::moe::moe_sum_kernel<float, 2>(float*)",
         "splitKreduce_kernel",
+        "void small_reduce_kernel<float>(float*)",
+        "wave_allreduce",
+        "MatMulV2_FP16_a2a41c77_high_performance",
     ],
 )
 def test_local_work_stays_compute(name):

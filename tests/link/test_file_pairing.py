@@ -2,7 +2,8 @@ import pytest
 from formats.loading import DATA, event, execution_trace, node, ranks_in, read, timeline
 
 from etgraph.errors import TraceError
-from etgraph.link.pairing import check_distinct, pair_files
+from etgraph.link.headers import header_of
+from etgraph.link.pairing import pair_files, plan_recordings
 
 
 def et(name, pid):
@@ -16,6 +17,22 @@ def kineto(name, pid, rank=None):
 
 def paired(*files):
     return [(p.rank, p.trace and p.trace.file, p.timeline and p.timeline.file) for p in pair_files(files)]
+
+
+def planned(*files, steps=()):
+    entries, notes = plan_recordings([header_of(file) for file in files], steps)
+    return [
+        (e.rank, e.trace and e.trace.file, e.timeline and e.timeline.file, *sorted(e.steps)) for e in entries
+    ], notes
+
+
+def cycle(name, step, pid=1, host="a", kernel=False, rank=0):
+    events = [event(f"ProfilerStep#{step}", ts=100 * step, pid=pid), *[event("k", 100 * step, cat="kernel")] * kernel]
+    return read(timeline(*events, host_name=host, distributedInfo={"rank": rank}), name=name)
+
+
+def et_of(name, *steps):
+    return read(execution_trace(*(node(2 + step, f"ProfilerStep#{step}") for step in steps)), name=name)
 
 
 def test_the_pid_pairs_and_the_timelines_rank_wins():
@@ -60,8 +77,33 @@ def test_folders_give_the_rank_where_they_differ():
 
 def test_two_files_never_share_a_rank_silently():
     with pytest.raises(TraceError, match="first and second would both be rank 0"):
-        check_distinct(pair_files([kineto("first", 1), kineto("second", 2)]))
+        planned(kineto("first", 1), kineto("second", 2))
 
 
 def test_ranks_known_only_from_file_names():
     assert [rank.number for rank in ranks_in(DATA / "custom-ops")] == [0, 1]
+
+
+def test_cycles_come_in_order_of_time_each_with_the_execution_trace_of_its_steps():
+    files = cycle("a", 7), cycle("b", 2), et_of("x", 2), et_of("y", 7), cycle("c", 9, rank=None)
+    assert planned(*files) == ([(0, "x", "b"), (0, "y", "a"), (0, None, "c")], [])
+
+
+def test_an_execution_trace_of_several_cycles_is_cut_to_each():
+    assert planned(cycle("a", 2), cycle("b", 7), et_of("x", 2, 3, 7))[0] == [(0, "x", "a", 2), (0, "x", "b", 7)]
+
+
+def test_chosen_steps_leave_other_cycles_out():
+    assert planned(cycle("a", 2), cycle("b", 7), steps=[7])[0] == [(0, None, "b", 7)]
+
+
+def test_recordings_of_other_processes_are_noted_and_those_of_other_hosts_refused():
+    assert "a and b come from different processes" in planned(cycle("a", 2), cycle("b", 7, pid=2))[1][0]
+    with pytest.raises(TraceError, match="a and b would both be rank 0"):
+        planned(cycle("a", 2), cycle("b", 7, host="other"))
+
+
+@pytest.mark.parametrize(("rank", "kernel", "aside"), [(0, False, True), (1, True, True), (1, False, False)])
+def test_a_timeline_without_a_rank_is_a_helpers_unless_it_can_be_rank_0s(rank, kernel, aside):
+    entries, notes = planned(cycle("worker", 2, rank=rank, kernel=kernel), cycle("front", 2, pid=2, rank=None))
+    assert (len(entries), [note[:15] for note in notes]) == ((1, ["Set aside front"]) if aside else (2, []))

@@ -75,7 +75,9 @@ def test_a_rule_says_what_it_costs_and_never_scans_the_store(store, real, rule):
     assert "cost_ns" in rule.columns
     assert {"runs", "step"} <= rule.uses
     small, _ = real("dataflow"), real("h100-owlv2")
-    plan = list(operators(store._connection.profile(rule.text, {**rule.bind({}), "runs": [small], "step": None})))
+    plan = list(
+        operators(store._session.connection.profile(rule.text, {**rule.bind({}), "runs": [small], "step": None}))
+    )
     assert not [step for step in plan if "AllNodes" in step["operatorType"] or "AllRel" in step["operatorType"]]
     # The small run has 53 nodes; the other has more than this many of each common kind.
     assert sum(step["dbHits"] for step in plan) < 5000

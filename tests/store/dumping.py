@@ -3,18 +3,9 @@
 import json
 from collections import Counter
 
-from etgraph.formats.limits import Limits
-from etgraph.formats.sources import find_files
 from etgraph.graph import schema
-from etgraph.progress import Reporter
-from etgraph.tasks.ingest import Phases, prepare
 
 LABELS = [kind.label for kind in schema.NODES if kind.indexed and kind not in (schema.CHECK, schema.FINDING)]
-
-
-def graph_of(folder):
-    options = {"limits": Limits(), "salvage": False, "step_marker": None, "reporter": Reporter(), "phases": Phases()}
-    return prepare([folder], find_files([folder]), **options)
 
 
 def dump(store, run):
@@ -34,7 +25,7 @@ def dump(store, run):
 
 def strays(store):
     """How many of etgraph's nodes belong to no visible run."""
-    labels = "|".join([*LABELS, "Check", "Finding", "EtgraphLane"])
+    labels = "|".join([*LABELS, "Check", "Finding", "EtgraphLane", "EtgraphSource"])
     return store.cypher(
         f"WITH COLLECT {{ MATCH (r:EtgraphRun) RETURN r.id }} AS ids RETURN COUNT {{ MATCH (n:{labels}) "
         "WHERE n.run_id >= 4294967296 AND NOT n.run_id IN ids } + COUNT { MATCH (e:EtgraphEntry) WHERE NOT e:Run } AS n"

@@ -181,7 +181,7 @@ def test_a_bad_query_file_stops_an_ingest_before_it_stores_anything(store, home,
 
 
 def test_a_password_in_the_address_is_used_and_never_shown(store):
-    endpoint = store._connection.endpoint
+    endpoint = store._session.connection.endpoint
     with etgraph.connect(endpoint.uri.replace("://", f"://neo4j:{endpoint.password}@")) as other:
         assert other.cypher("RETURN 1 AS one").rows == [{"one": 1}]
     with pytest.raises(etgraph.ServerError, match="refused the login") as refused:

@@ -19,20 +19,20 @@ def operators(plan):
 def test_no_plan_scans_the_store_and_columns_are_documented(store, real, name):
     query, runs = BUILT_IN[name], [real("dlrm-8rank"), real("patterns")]
     parameters = {**query.bind({}), "runs": runs, "rank": None, "step": None}
-    for operator, details in operators(store._connection.profile(query.text, parameters)):
+    for operator, details in operators(store._session.connection.profile(query.text, parameters)):
         if "Scan" in operator:
             assert operator == "NodeByLabelScan", (operator, details)
             assert details.rpartition(":")[2] in SMALL, details
         if "IndexSeek" in operator:
             assert "run_id =" in details or "run_id IN" in details or "Etgraph" in details, details
     if query.kind == "query":
-        assert store._connection.table(query.text, parameters)[0] == list(query.columns)
+        assert store._session.connection.table(query.text, parameters)[0] == list(query.columns)
     assert set(query.table) <= set(query.columns)
 
 
 def test_the_plan_check_catches_a_scan(store, real):
     real("patterns")
-    plan = store._connection.profile("MATCH (o:Op) WHERE o.name = 'x' RETURN o", {})
+    plan = store._session.connection.profile("MATCH (o:Op) WHERE o.name = 'x' RETURN o", {})
     assert ("NodeByLabelScan", "o:Op") in operators(plan)
 
 

@@ -2,14 +2,13 @@
 
 import pytest
 from builder import Trace
-from store.dumping import dump, graph_of
+from store.dumping import dump
 
 from etgraph.graph import schema
-from etgraph.progress import Reporter
 from etgraph.store import batches
 from etgraph.store.cypher_loader import CypherLoader
 from etgraph.store.record_loader import RecordLoader, available
-from etgraph.store.writer import write_run
+from etgraph.tasks import storing
 
 
 def gpu_step():
@@ -86,19 +85,19 @@ def test_the_path_and_the_waits_are_relationships(ask):
 
 
 def test_both_loaders_write_the_same_graph_and_only_what_is_declared(store, corpus, monkeypatch):
-    connection = store._connection
+    connection = store._session.connection
     assert available(connection) == connection.endpoint.private
     loaders = [CypherLoader, RecordLoader] if connection.endpoint.private else [CypherLoader, CypherLoader]
     monkeypatch.setattr(batches, "NODES_PER_BATCH", 1500)
     monkeypatch.setattr(batches, "RELATIONSHIPS_PER_BATCH", 1000)
     for folder in ("captured/ddp-straggler", "public/h100-bert", "public/simple-add"):
-        graph, dumps = graph_of(corpus / folder), []
+        dumps = []
         for loader in loaders:
-            write_run(connection, graph, {"name": "twin", "tags": []}, Reporter(), loader_type=loader)
+            monkeypatch.setattr(storing, "best_loader", lambda _, loader=loader: loader)
+            (note,) = store.ingest(corpus / folder, run="twin").notes
             dumps.append(dump(store, "twin"))
             store.remove("twin")
         assert dumps[0] == dumps[1]
         nodes, relationships = dumps[0]
-        assert nodes.total() == graph.size - 1
-        assert relationships.total() == sum(len(table.source) for table in graph.relationships)
+        assert f" {nodes.total() + 1:,} nodes" in note
         assert {kind for kind, *_ in relationships} <= {kind.name for kind in schema.RELATIONSHIPS}

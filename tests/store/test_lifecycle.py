@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import neo4j
 import pytest
 from builder import Trace
-from store.dumping import dump, graph_of, strays
+from store.dumping import dump, strays
 
 import etgraph
 from etgraph.graph import schema
@@ -13,6 +13,7 @@ from etgraph.store import batches, lifecycle, migrations, writer
 from etgraph.store.connection import Connection
 from etgraph.store.cypher_loader import CypherLoader
 from etgraph.store.record_loader import RecordLoader
+from etgraph.tasks import storing
 
 
 def chain(ops):
@@ -44,10 +45,10 @@ def during_write(monkeypatch, small_batches):
     def arrange(action):
         for loader in (CypherLoader, RecordLoader):
 
-            def load(self, lane, number, *rest, original=loader.load):
+            def load(self, permit, number, *rest, original=loader.load):
                 if number == 2 and pending:
                     pending.pop()()
-                original(self, lane, number, *rest)
+                original(self, permit, number, *rest)
 
             monkeypatch.setattr(loader, "load", load)
         pending = [action]
@@ -86,7 +87,7 @@ def test_a_failed_replace_keeps_the_old_run_and_the_next_ingest_clears_up(store,
 def test_a_running_ingest_is_invisible_and_is_not_cleared_away(store, ingest, during_write):
     def meanwhile():
         seen.append("slow" in names(store))
-        store._sweep()
+        store._session.sweep()
 
     seen = []
     during_write(meanwhile)
@@ -97,20 +98,21 @@ def test_a_running_ingest_is_invisible_and_is_not_cleared_away(store, ingest, du
 def test_an_ingest_on_another_host_is_cleared_only_after_its_lease_and_cannot_publish_then(store, ingest, during_write):
     def meanwhile():
         store.cypher("MATCH (e:EtgraphPending) SET e.machine = 'elsewhere'", write=True)
-        assert lifecycle.leftovers(store._connection) == []
+        assert lifecycle.leftovers(store._session.connection) == []
         monkeypatch.setattr(lifecycle, "LEASE_SECONDS", -1)
-        store._sweep()
+        store._session.sweep()
 
     during_write(meanwhile)
     with pytest.MonkeyPatch.context() as monkeypatch, pytest.raises(etgraph.ServerError):
         ingest(chain(40), run="sleeper")
     assert "sleeper" not in names(store)
-    store._sweep()
+    store._session.sweep()
     assert strays(store) == 0
 
 
 def test_a_batch_whose_answer_was_lost_is_not_written_twice(store, tmp_path, monkeypatch, small_batches):
-    graph, dumps = graph_of(chain(40).write(tmp_path)), []
+    folder, dumps = chain(40).write(tmp_path), []
+    monkeypatch.setattr(storing, "best_loader", lambda _: CypherLoader)
     original, lost = neo4j.Session.execute_write, set()
 
     def losing(self, work):
@@ -120,13 +122,10 @@ def test_a_batch_whose_answer_was_lost_is_not_written_twice(store, tmp_path, mon
             raise neo4j.exceptions.IncompleteCommit("connection lost")
         return answer
 
-    store.runs()
-    migrations.create_store(store._connection)
     for execute in (original, losing):
         with monkeypatch.context() as patch:
             patch.setattr(neo4j.Session, "execute_write", execute)
-            properties = {"name": "retried", "tags": []}
-            writer.write_run(store._connection, graph, properties, etgraph.Reporter(), loader_type=CypherLoader)
+            store.ingest(folder, run="retried")
         dumps.append(dump(store, "retried"))
         store.remove("retried")
     assert len(lost) > 5
@@ -150,7 +149,7 @@ def test_processes_replace_and_query_one_run_at_once(store, ingest, cli, tmp_pat
             assert sum(row["critical_ns"] for row in rows) == rows[0]["window_ns"]
         assert [future.result().returncode for future in writers] == [0, 0, 0]
     assert ops_of(store, run) in (401, 501, 601)
-    store._sweep()
+    store._session.sweep()
     assert strays(store) == 0
 
 
@@ -174,7 +173,7 @@ def test_a_users_constraint_is_honoured(store, ingest):
     ingest(chain(1))
     store.cypher("CREATE CONSTRAINT mine FOR (m:ProcessGroup) REQUIRE m.mine IS UNIQUE", write=True)
     try:
-        assert not writer.record_loader.available(store._connection)
+        assert not writer.record_loader.available(store._session.connection)
         assert ops_of(store, ingest(chain(2))) == 3
     finally:
         store.cypher("DROP CONSTRAINT mine", write=True)
@@ -195,9 +194,9 @@ def test_a_newer_format_is_refused_by_name_and_an_older_one_is_migrated(store, i
 
 
 def test_routing_works_with_the_portable_writer_only(store, tmp_path):
-    endpoint = store._connection.endpoint
+    endpoint = store._session.connection.endpoint
     with etgraph.connect(endpoint.uri.replace("bolt://", "neo4j://"), password=endpoint.password) as routed:
-        assert not writer.record_loader.available(routed._connection)
+        assert not writer.record_loader.available(routed._session.connection)
         assert routed.ingest(chain(5).write(tmp_path), run="routed")[0]["ops"] == 6
         assert routed.query("critical-path", runs="routed")[0]["critical_ns"] == 50_000
         routed.remove("routed")

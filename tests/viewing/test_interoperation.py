@@ -21,7 +21,7 @@ def test_py2neo_reads_the_graph(store, gpu_run):
 
 def test_py2neo_takes_a_routing_address(store):
     pytest.importorskip("py2neo")
-    endpoint = store._connection.endpoint
+    endpoint = store._session.connection.endpoint
     graph = py2neo_graph(replace(endpoint, uri=endpoint.uri.replace("bolt", "neo4j", 1)))
     assert graph.evaluate("RETURN 1 + 1") == 2
     graph.service.connector.close()

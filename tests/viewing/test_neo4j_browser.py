@@ -16,9 +16,9 @@ AWKWARD = "a&b #1 'x' \"y\" \\u0027 \\ 100% + $rank; // é"
 
 @pytest.fixture
 def private(store):
-    if not store._connection.endpoint.private:
+    if not store._session.connection.endpoint.private:
         pytest.skip("needs the private server's Browser")
-    return store._connection.endpoint
+    return store._session.connection.endpoint
 
 
 def editor_text(url):
@@ -162,7 +162,7 @@ def test_a_remote_server_needs_no_tunnel():
     store = etgraph.Store(lambda: remote, [], etgraph.Reporter())
     url = "https://db.example:7473/browser/?dbms=neo4j%2Bs://me%2540work@db.example:7688&db=traces"
     assert store.browser_url() == url
-    assert not any("ssh" in line or "secret" in line for line in directions(store, opened=False))
+    assert not any("ssh" in line or "secret" in line for line in directions(store._session, opened=False))
 
 
 @pytest.mark.parametrize(

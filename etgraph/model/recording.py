@@ -1,4 +1,4 @@
-"""One rank, once its files are joined."""
+"""One recording of one rank, once its files are joined."""
 
 from __future__ import annotations
 
@@ -103,7 +103,7 @@ class Kernels:
 
 
 class Wait(NamedTuple):
-    """One moment waits for another. Nodes are numbered ops first, then kernels, counting timed ones only."""
+    """One moment waits for another. Events are numbered ops first, then kernels, counting timed ones only."""
 
     waiter: int
     at_end: bool
@@ -197,7 +197,7 @@ class KernelDetails:
 
 
 @dataclass(kw_only=True)
-class Rank:
+class Recording:
     number: int
     files: list[str]
     threads: list[Thread]

@@ -50,7 +50,7 @@ _SEGMENT = {
 }
 
 
-class Timeline:
+class EventReader:
     """Some ranks of one run. Times count from the run's origin."""
 
     def __init__(self, connection: Connection, run: Run, ranks: Sequence[int]) -> None:
@@ -75,7 +75,7 @@ class Timeline:
     def streams(self) -> list[Row]:
         return self._read(
             "MATCH (n:Stream {run_id: $run}) WHERE n.rank IN $ranks AND n.span_ns IS NOT NULL "
-            "RETURN n.rank AS rank, n.device AS device, n.stream AS stream ORDER BY rank, device, stream"
+            "RETURN DISTINCT n.rank AS rank, n.device AS device, n.stream AS stream ORDER BY rank, device, stream"
         )
 
     def steps(self) -> list[Row]:

@@ -1,0 +1,94 @@
+"""What can be worked out of one recording by itself. All times stay on its own clock."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from etgraph.analysis.collectives import Member, members_of
+from etgraph.analysis.coverage import Coverage
+from etgraph.analysis.defects import find_defects
+from etgraph.analysis.doubts import Doubt
+from etgraph.analysis.job import Skeleton, skeleton
+from etgraph.analysis.queues import Queues, measure_queues
+from etgraph.analysis.schedule import Schedule
+from etgraph.analysis.steps import Marking, Window, find_windows, mark_steps, spread_by_order
+from etgraph.analysis.track import Track
+from etgraph.analysis.waits import find_waits
+from etgraph.model.columns import NONE, ints
+from etgraph.model.kinds import WaitKind
+from etgraph.model.recording import Recording, Wait
+
+
+@dataclass
+class Outline:
+    """The little that joining the ranks needs of a recording."""
+
+    file: str
+    host: str | None
+    first: int | None
+    """When its first event began."""
+    steps: list[int]
+    marked: bool
+    skeleton: Skeleton
+    members: list[Member]
+    defects: list[list[Doubt]]
+    warnings: list[str]
+
+    @property
+    def rank(self) -> int:
+        return self.skeleton.rank
+
+
+@dataclass
+class Scheduled:
+    recording: Recording
+    marking: Marking
+    queues: Queues
+    coverage: Coverage
+    other_waits: list[Wait] | None
+    """The waits as they would be with each choice that the evidence leaves made otherwise."""
+    outline: Outline
+
+
+def schedule_recording(recording: Recording, step_marker: re.Pattern[str] | None = None) -> Scheduled:
+    marking = mark_steps(recording.ops, step_marker)
+    if not recording.has_timeline:
+        marking = spread_by_order(marking, recording.op_details.et_id)
+    ops = recording.ops.timed()
+    track = Track(ops, recording.kernels.timed(len(ops)))
+    queues = measure_queues(track)
+    waits, other_waits = find_waits(recording, track, marking, queues)
+    queues = queues.filling(ints([wait.target - len(ops) for wait in waits if wait.kind == WaitKind.QUEUE_FULL]))
+    coverage = Coverage(Schedule(track, waits), recording.suspicions)
+    windows, members = find_windows(track, marking), members_of(recording, track, marking)
+    caveats = _caveats(track, queues, marking, windows if step_marker else [])
+    outline = Outline(
+        file=recording.files[0],
+        host=recording.host_name,
+        first=int(np.concatenate([ops.start, track.kernels.start]).min()) if len(track.time) else None,
+        steps=list(marking.markers),
+        marked=NONE not in marking.markers.values(),
+        skeleton=skeleton(recording.number, coverage.schedule, windows, [m.event for m in members if m.timed]),
+        members=members,
+        defects=find_defects(recording, coverage, marking, windows),
+        warnings=recording.warnings + [f"{recording.files[0]}: {text}" for text in caveats],
+    )
+    return Scheduled(recording, marking, queues, coverage, other_waits, outline)
+
+
+def _caveats(track: Track, queues: Queues, marking: Marking, chosen: list[Window]) -> Iterator[str]:
+    """`chosen` are the windows, if the user said what marks them."""
+    if queues.early.any():
+        yield (
+            f"{np.count_nonzero(queues.early):,} kernel(s) are stamped before their launch, by up to "
+            f"{queues.early.max() / 1000:,.1f} us of clock skew. Their launch delay counts as 0."
+        )
+    if marking.renumbered:
+        yield "the step numbers repeat or go backwards, so steps are numbered from 0 in order."
+    if chosen and 2 * (covered := sum(window.end - window.start for window in chosen)) < int(np.ptp(track.time)):
+        share = covered / int(np.ptp(track.time))
+        yield f"the steps cover only {share:.0%} of it. --step-marker should name a whole step."

@@ -1,0 +1,128 @@
+"""One recording in its run's setting: its paths and all that follows from them. Times stay on its own clock."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from etgraph.analysis import blame, doubts
+from etgraph.analysis.alone import Scheduled
+from etgraph.analysis.coverage import Coverage
+from etgraph.analysis.drains import Drains, find_drains
+from etgraph.analysis.join import Joined, Setting
+from etgraph.analysis.paths import Paths, Segments, inferred_ns, walk
+from etgraph.analysis.schedule import Schedule
+from etgraph.analysis.scopes import Scopes, find_scopes
+from etgraph.analysis.slack import find_slack
+from etgraph.analysis.steps import kernel_steps, step_legs
+from etgraph.model.columns import Ints, ints
+from etgraph.model.kinds import Cause
+from etgraph.model.traces import Suspicion
+
+
+@dataclass
+class StepSums:
+    """One step of a rank or of the job, as it is stored."""
+
+    step: int
+    start: int
+    end: int
+    partial: bool
+    by_cause: list[int]
+    inferred_ns: int
+    doubts: list[str]
+
+
+@dataclass
+class JobPart:
+    """What a recording adds to each step of the job."""
+
+    by_cause: Ints
+    weights: doubts.Weights
+    inferred: Ints
+    """As in `Paths`, but on the run's clock."""
+
+
+class Analysis:
+    def __init__(self, scheduled: Scheduled, setting: Setting) -> None:
+        self._scheduled, self.setting = scheduled, setting
+        self.recording, self.marking, self.queues = scheduled.recording, scheduled.marking, scheduled.queues
+        self.coverage, self.schedule = scheduled.coverage, scheduled.coverage.schedule
+        self.track, self.windows = self.schedule.track, scheduled.outline.skeleton.windows
+        self.members = scheduled.outline.members
+
+    @cached_property
+    def scopes(self) -> Scopes:
+        return find_scopes(self.recording.ops, self.recording.op_details.forward, list(self.marking.markers.values()))
+
+    @cached_property
+    def paths(self) -> Paths:
+        return walk(self.coverage, self.setting.late, step_legs(self.windows))
+
+    @cached_property
+    def job_paths(self) -> Paths:
+        return walk(self.coverage, self.setting.late, self.setting.legs)
+
+    @cached_property
+    def steps(self) -> list[StepSums]:
+        by_cause = self.paths.detail.by_cause(len(self.windows))
+        inferred = inferred_ns(self.paths.inferred, [window.start for window in self.windows])
+        on_path = doubts.of_paths([self._weigh(self.paths.detail, len(self.windows))], by_cause)
+        texts = [
+            [doubt.text for doubt in defects + self.setting.doubts + own]
+            for defects, own in zip(self._scheduled.outline.defects, on_path, strict=True)
+        ]
+        return [
+            StepSums(window.step, window.start, window.end, bool(window.partial), times, guessed, own)
+            for window, times, guessed, own in zip(self.windows, by_cause.tolist(), inferred, texts, strict=True)
+        ]
+
+    def job_part(self) -> JobPart:
+        detail, shift, count = self.job_paths.detail, self.setting.shift, self.setting.job_steps
+        inferred = self.job_paths.inferred + ints([0, shift, shift])
+        return JobPart(detail.by_cause(count), self._weigh(detail, count), inferred)
+
+    def lateness(self) -> blame.Verdicts:
+        """What it was mostly doing on each leg of `setting.lateness`."""
+        legs = [leg._replace(walk=place) for place, leg in enumerate(self.setting.lateness)]
+        return blame.verdicts(walk(self.coverage, self.setting.late, legs).detail, len(legs), self.track)
+
+    @cached_property
+    def slack(self) -> Ints:
+        return find_slack(self.schedule, self.windows, kernel_steps(self.marking, self.track.kernels.launch))
+
+    @cached_property
+    def gaps(self) -> blame.Gaps:
+        return blame.device_gaps(self.coverage, self.setting.late, self.windows)
+
+    @cached_property
+    def drains(self) -> list[Drains]:
+        return [find_drains(self.schedule, queue) for queue in self.queues.streams]
+
+    def _weigh(self, segments: Segments, walks: int) -> doubts.Weights:
+        return doubts.weigh(self.coverage, self._suspicions, self.setting.unmatched, segments, walks)
+
+    @cached_property
+    def _suspicions(self) -> list[Suspicion]:
+        waits, known = self._scheduled.other_waits, self.recording.suspicions + self.setting.suspicions
+        if waits is None or not len(self.paths.detail):
+            return known
+        other = walk(Coverage(Schedule(self.track, waits)), self.setting.late, step_legs(self.windows))
+        return [*known, *doubts.undecided(self.paths.detail, other.detail, len(self.windows))]
+
+
+def job_steps(joined: Joined, parts: Sequence[JobPart]) -> list[StepSums]:
+    windows = joined.job_windows
+    if not windows:
+        return []
+    by_cause = sum((part.by_cause for part in parts), np.zeros((len(windows), len(Cause)), dtype=np.int64))
+    inferred = inferred_ns(np.concatenate([part.inferred for part in parts]), [window.start for window in windows])
+    on_path = doubts.of_paths([part.weights for part in parts], by_cause)
+    texts = [[doubt.text for doubt in defects + own] for defects, own in zip(joined.job_defects, on_path, strict=True)]
+    return [
+        StepSums(window.step, window.start, window.end, bool(window.partial), times, guessed, own)
+        for window, times, guessed, own in zip(windows, by_cause.tolist(), inferred, texts, strict=True)
+    ]

@@ -1,0 +1,52 @@
+"""The few facts about a trace that decide which recording it belongs to."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from datetime import datetime
+
+import numpy as np
+
+from etgraph.model import names
+from etgraph.model.columns import UNKNOWN
+from etgraph.model.traces import ExecutionTrace, Timeline
+
+
+@dataclass(frozen=True, eq=False)
+class Header:
+    file: str
+    is_timeline: bool
+    pid: int | None
+    rank: int | None
+    recorded_at: datetime | None
+    steps: frozenset[int]
+    host: str | None = None
+    span: tuple[int, int] | None = None
+    has_kernels: bool = False
+
+
+def header_of(trace: ExecutionTrace | Timeline, marker: re.Pattern[str] | None = None) -> Header:
+    if isinstance(trace, ExecutionTrace):
+        steps = numbered_steps({signature.name for signature in set(trace.signature)}, marker)
+        return Header(trace.file, False, trace.pid, trace.rank, trace.recorded_at, frozenset(steps.values()))
+    start, end = (
+        np.concatenate([getattr(own, edge) for own in (trace.host, trace.device)]) for edge in ("start", "end")
+    )
+    timed = start != UNKNOWN
+    return Header(
+        file=trace.file,
+        is_timeline=True,
+        pid=trace.pid,
+        rank=trace.rank,
+        recorded_at=trace.recorded_at,
+        steps=frozenset(numbered_steps(set(trace.host.name), marker).values()),
+        host=trace.host_name,
+        span=(int(start[timed].min()), int(end[timed].max())) if timed.any() else None,
+        has_kernels=bool(trace.device.name),
+    )
+
+
+def numbered_steps(op_names: set[str], marker: re.Pattern[str] | None) -> dict[str, int]:
+    marking = (name for name in op_names if (marker or names.STEP_MARKER).search(name))
+    return {name: number for name in marking if (number := names.step_number(name)) is not None}

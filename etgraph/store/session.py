@@ -1,0 +1,105 @@
+"""What a command of several steps works with: the connection, the catalogue, and reads that are consistent.
+
+The driver is imported when it is first needed, so that what needs no server stays quick.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+from etgraph.errors import ServerError
+from etgraph.progress import Reporter
+from etgraph.server import Endpoint
+from etgraph.store.catalogue import Query, find_query, load_catalogue
+
+if TYPE_CHECKING:
+    from etgraph.store.connection import Connection
+    from etgraph.store.runs import Run
+
+T = TypeVar("T")
+
+_ATTEMPTS = 5
+
+
+class Session:
+    def __init__(self, find: Callable[[Reporter], Endpoint], queries: list[Path], reporter: Reporter) -> None:
+        """`find` gives the server's address, and starts it if need be."""
+        self.reporter = reporter
+        self._find, self._query_folders = find, queries
+        self._opened: Connection | None = None
+        self._exists = False
+
+    def close(self) -> None:
+        if self._opened is not None:
+            self._opened.close()
+            self._opened = None
+
+    def endpoint(self) -> Endpoint:
+        return self._find(self.reporter)
+
+    @property
+    def connection(self) -> Connection:
+        return self._connect(self.reporter)
+
+    def catalogue(self) -> dict[str, Query]:
+        return load_catalogue(self._query_folders)
+
+    def entry(self, name: str) -> Query:
+        return find_query(self.catalogue(), name)
+
+    def runs(self, reporter: Reporter | None = None) -> list[Run]:
+        """Every command starts here, which checks the store's format and catches up with other clients' writes."""
+        was_open, reporter = self._opened is not None, reporter or self.reporter
+        connection = self._connect(reporter)
+        from etgraph.store.migrations import open_store
+        from etgraph.store.runs import list_runs
+
+        try:
+            self._exists = open_store(connection)
+        except ServerError:
+            if not was_open:
+                raise
+            # The server may have been restarted since the last call, perhaps on other ports.
+            self.close()
+            self._exists = open_store(self._connect(reporter))
+        return list_runs(self.connection) if self._exists else []
+
+    def create_store(self) -> None:
+        """Unless `runs` found one."""
+        from etgraph.store.migrations import create_store
+
+        if not self._exists:
+            create_store(self.connection)
+            self._exists = True
+
+    def consistently(self, work: Callable[[list[Run]], tuple[list[Run], T]]) -> T:
+        """Repeat `work` if one of the runs that it read was removed or replaced meanwhile."""
+        from etgraph.store.connection import Vanished
+        from etgraph.store.runs import all_present
+
+        for _ in range(_ATTEMPTS):
+            stored = self.runs()
+            try:
+                used, answer = work(stored)
+            except Vanished:
+                continue
+            if all_present(self.connection, used):
+                return answer
+        raise ServerError("The runs keep being replaced while they are read. Try again when the ingests are done.")
+
+    def sweep(self, reporter: Reporter | None = None) -> None:
+        from etgraph.store import lifecycle
+
+        for run_id in lifecycle.leftovers(self.connection):
+            with (reporter or self.reporter).task("Deleting") as advance:
+                lifecycle.sweep(self.connection, run_id, advance)
+
+    def _connect(self, reporter: Reporter) -> Connection:
+        if self._opened is None:
+            endpoint = self._find(reporter)
+            from etgraph.store.connection import Connection
+
+            self._opened = Connection(endpoint)
+        return self._opened

@@ -1,0 +1,151 @@
+"""The first half of an ingest, which needs no server: scan the files, analyse each recording, join, find the paths."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from etgraph.analysis.alone import Outline
+from etgraph.analysis.detail import notable_ranks
+from etgraph.analysis.in_run import StepSums, job_steps
+from etgraph.analysis.join import Joined, join
+from etgraph.errors import TraceError, UsageError
+from etgraph.executors.base import Executor, Kept, Task
+from etgraph.formats.document import NotATrace
+from etgraph.formats.sources import File
+from etgraph.graph.events import Ids
+from etgraph.graph.verdict import verdict_rows
+from etgraph.link.headers import Header
+from etgraph.link.pairing import Entry, plan_recordings
+from etgraph.progress import Reporter
+from etgraph.tasks import stages
+from etgraph.tasks.recipe import AUTO, Recipe
+
+T = TypeVar("T")
+
+_LISTED_SKIPS = 5
+
+
+class Phases(dict[str, float]):
+    """Seconds spent per phase."""
+
+    @contextmanager
+    def timing(self, name: str) -> Iterator[None]:
+        began = time.perf_counter()
+        yield
+        self[name] = self.get(name, 0.0) + time.perf_counter() - began
+
+
+@dataclass
+class Analysed:
+    """A run that is ready to be written. The lists have an entry for each recording."""
+
+    outlines: list[Outline]
+    ids_needed: list[Ids]
+    traced: list[stages.Traced]
+    kept: list[Kept]
+    joined: Joined
+    job_steps: list[StepSums]
+    detailed_ranks: list[int] | None
+    sources: list[stages.Source]
+    warnings: list[str]
+
+    def verdict(self, name: str) -> list[dict[str, Any]]:
+        if self.job_steps:
+            return verdict_rows(name, "job", self.job_steps, [own.contributions for own in self.traced])
+        rows = []
+        for own, setting in zip(self.traced, self.joined.settings, strict=True):
+            steps = [replace(sums, step=setting.steps.get(sums.step, sums.step)) for sums in own.steps]
+            rows += verdict_rows(name, "rank", steps, [own.contributions])
+        return rows
+
+
+@dataclass
+class Analyser:
+    executor: Executor
+    recipe: Recipe
+    reporter: Reporter
+    phases: Phases
+    check: Callable[[], None] = lambda: None
+    """Called often, to raise if going on is of no use."""
+
+    def run(self, files: Sequence[File], origin: str) -> Analysed:
+        """`origin` names where the files come from."""
+        self.executor.check_workers(stages.unseen, files)
+        changed = [stages.last_changed(file) for file in files]
+        with self.phases.timing("read"):
+            by_file = self._scan(files, origin)
+        read = {header: kept for own in by_file for header, kept in own.items()}
+        entries, warnings = plan_recordings(list(read), self.recipe.steps)
+        self._check_detail(entries)
+        with self.phases.timing("analyse"):
+            calls = [(e, e.trace and read[e.trace], e.timeline and read[e.timeline], self.recipe) for e in entries]
+            small, scheduled = self._each("Analysing", stages.analyse, calls)
+            self.executor.release(read.values())
+            outlines, ids, used = map(list, zip(*small, strict=True))
+            if self.recipe.step_marker is not None and not any(outline.marked for outline in outlines):
+                raise UsageError(
+                    f"No op's name matches the step marker {self.recipe.step_marker!r}. Check --step-marker."
+                )
+            joined = join(outlines)
+            placed = list(zip(scheduled, joined.settings, strict=True))
+            traced, kept = self._each("Finding paths", stages.find_paths, placed)
+            self.executor.release(scheduled)
+        taken = {header for entry in entries for header in (entry.trace, entry.timeline)}
+        names = [{header.file for header in own if header in taken} for own in by_file]
+        sources = [stages.Source(n, *own) for n, own in enumerate(zip(files, names, changed, strict=True)) if own[1]]
+        unused = [text for text in self.recipe.comm_kernels if not any(text in own for own in used)]
+        warnings += [f"--comm-kernel {text!r} matches no kernel." for text in unused]
+        steps, detail = job_steps(joined, [own.job for own in traced]), self._detailed_ranks(outlines, joined)
+        warnings = list(dict.fromkeys(warnings + joined.warnings))
+        return Analysed(outlines, ids, traced, kept, joined, steps, detail, sources, warnings)
+
+    def _scan(self, files: Sequence[File], origin: str) -> list[dict[Header, Kept]]:
+        here = self.executor.runs_here(len(files))
+        with self.reporter.task("Reading", sum(file.size for file in files)) as advance:
+
+            def progress(size: int) -> None:
+                advance(size)
+                self.check()
+
+            calls = [(file, self.recipe, progress if here else None) for file in files]
+            results = self.executor.map(stages.scan, calls, lambda number: progress(0 if here else files[number].size))
+        skipped = [found for own in results for found, _ in own if isinstance(found, NotATrace)]
+        for reason in skipped[:_LISTED_SKIPS]:
+            self.reporter.note(reason.brief)
+        if len(skipped) > _LISTED_SKIPS:
+            self.reporter.note(f"Skipped {len(skipped) - _LISTED_SKIPS:,} more files that are not traces.")
+        by_file = [{found: kept for found, kept in own if isinstance(found, Header)} for own in results]
+        if not any(by_file):
+            raise TraceError(
+                f"There is no trace in {origin}. Give a PyTorch execution trace, a Kineto or Chrome timeline, or a "
+                "Chakra .et file; `etgraph capture` records them."
+            )
+        return by_file
+
+    def _each(self, what: str, task: Task[T], calls: Sequence[Sequence[Any]]) -> tuple[list[T], list[Kept]]:
+        with self.reporter.task(what, len(calls)) as advance:
+
+            def done(_: int) -> None:
+                advance(1)
+                self.check()
+
+            results = self.executor.map(task, calls, done)
+        return [small for ((small, _),) in results], [kept for ((_, kept),) in results]
+
+    def _check_detail(self, entries: list[Entry]) -> None:
+        ranks = {entry.rank for entry in entries}
+        for rank in self.recipe.detail:
+            if rank != AUTO and rank not in ranks:
+                raise UsageError(
+                    f"--detail {rank} names no rank of these files, which run from {min(ranks)} to {max(ranks)}."
+                )
+
+    def _detailed_ranks(self, outlines: list[Outline], joined: Joined) -> list[int] | None:
+        chosen = {rank for rank in self.recipe.detail if isinstance(rank, int)}
+        if AUTO in self.recipe.detail:
+            chosen |= notable_ranks(outlines, joined)
+        return sorted(chosen) if 0 < len(chosen) < len(joined.offsets) else None

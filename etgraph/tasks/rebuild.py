@@ -1,0 +1,63 @@
+"""Builds stored runs again from the files that the store keeps."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from etgraph.errors import EtgraphError, UsageError
+from etgraph.executors.scratch import Scratch, unusable
+from etgraph.store.runs import Run, select_runs
+from etgraph.store.session import Session
+from etgraph.store.sources import fetch_sources
+from etgraph.tasks.ingest import Request, ingest
+from etgraph.tasks.recipe import Recipe
+
+
+def rebuild(
+    session: Session, globs: Sequence[str] | None, changes: Mapping[str, Any], jobs: int | None
+) -> tuple[list[str], list[str]]:
+    """With no globs, every run that has its files. Returns the names of those rebuilt, and notes."""
+    chosen = select_runs(session.runs(), globs or ())
+    lacking = [_needs_files(run) for run in chosen if not run.source_bytes]
+    if lacking and globs is not None:
+        raise UsageError(lacking[0])
+    # A bad option is refused before any run is touched.
+    requests = [
+        (run, Request(run.name, run.tags, replace(Recipe.from_text(run.options), **changes), True, run.id, jobs=jobs))
+        for run in chosen
+        if run.source_bytes and run.options
+    ]
+    notes = []
+    for done, (run, request) in enumerate(requests):
+        scratch = Scratch()
+        try:
+            try:
+                files = fetch_sources(session.connection, run, scratch.path)
+            except OSError as error:
+                raise unusable(error) from error
+            notes += ingest(session, files, f"the files of {run.name}", request)
+        except EtgraphError:
+            if len(requests) > 1:
+                session.reporter.note(
+                    f"Rebuilt {done:,} of {len(requests):,} runs. From {run.name} on, they are as they were."
+                )
+            raise
+        finally:
+            scratch.remove()
+    return [run.name for run, _ in requests], notes + lacking
+
+
+def _needs_files(run: Run) -> str:
+    why = (
+        f"release {run.version}, which kept no files"
+        if run.options is None
+        else "an ingest that did not keep its files"
+    )
+    tags = "".join(f" --tag {shlex.quote(tag)}" for tag in run.tags)
+    return (
+        f"{run.name} was stored by {why}, so it cannot be rebuilt, and stays as it is. "
+        f"If you have them: etgraph ingest PATH --run {shlex.quote(run.name)}{tags} --replace"
+    )

@@ -1,0 +1,55 @@
+"""The options that decide what a run's graph holds. They are stored with it, so that it can be built again."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+
+from etgraph.errors import UsageError
+from etgraph.formats.limits import Limits
+from etgraph.model.communication import Pattern, parse_patterns
+
+AUTO, ALL = "auto", "all"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    salvage: bool = False
+    step_marker: str | None = None
+    steps: list[int] = field(default_factory=list)
+    comm_kernels: list[str] = field(default_factory=list)
+    detail: list[int | str] = field(default_factory=list)
+    """Ranks, and perhaps `auto`. Empty means all."""
+    limits: Limits = field(default_factory=Limits)
+
+    def __post_init__(self) -> None:
+        self.marker()
+        self.patterns()
+
+    def marker(self) -> re.Pattern[str] | None:
+        try:
+            return None if self.step_marker is None else re.compile(self.step_marker)
+        except re.error as error:
+            raise UsageError(f"--step-marker {self.step_marker!r} is not a regular expression: {error}.") from error
+
+    def patterns(self) -> list[Pattern]:
+        return parse_patterns(self.comm_kernels)
+
+    def as_text(self) -> str:
+        return json.dumps(asdict(self))
+
+    @staticmethod
+    def from_text(text: str) -> Recipe:
+        stored = json.loads(text)
+        known = {name: value for name, value in stored.items() if name in Recipe.__dataclass_fields__}
+        return Recipe(**{**known, "limits": Limits(**stored["limits"])})
+
+
+def parse_detail(given: int | str | Iterable[int | str] | None) -> list[int | str]:
+    words = [str(word) for word in ([given] if isinstance(given, (int, str)) else given or ())]
+    for word in words:
+        if not re.fullmatch(f"{AUTO}|{ALL}|[0-9]{{1,9}}", word):
+            raise UsageError(f"--detail takes a rank's number, {AUTO} or {ALL}, not {word!r}.")
+    return [] if ALL in words else [word if word == AUTO else int(word) for word in dict.fromkeys(words)]

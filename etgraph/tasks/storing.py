@@ -1,0 +1,97 @@
+"""The second half of an ingest: write each recording and the files, then what joins them, and publish it all."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from etgraph.errors import EtgraphError
+from etgraph.executors.base import ATTEMPTS, Executor
+from etgraph.formats.limits import Limits
+from etgraph.graph.events import Ids
+from etgraph.graph.recording import Receipt
+from etgraph.graph.run import run_graph, run_properties
+from etgraph.store import lifecycle
+from etgraph.store.session import Session
+from etgraph.store.writer import Writer, best_loader, unreachable
+from etgraph.tasks import stages
+from etgraph.tasks.analysing import Analysed
+
+# Files are kept in groups of about this size, so that a thousand small ones are not a thousand tasks.
+_GROUP_BYTES = 2**24
+_STEPS_OF_PROGRESS = 1000
+
+
+@dataclass
+class Storer:
+    session: Session
+    executor: Executor
+    analysed: Analysed
+    limits: Limits
+
+    def run(self, properties: dict[str, Any], *, replace: bool, succeeds: int | None = None) -> int:
+        """Returns the number of nodes. If a worker dies with its part half written, all is written again."""
+        self.executor.check_workers(unreachable, self.session.connection.endpoint, lifecycle.network())
+        for _ in range(ATTEMPTS - 1):
+            try:
+                return self._attempt(properties, replace, succeeds)
+            except lifecycle.Repeated:
+                self.session.reporter.warn("A worker died while it was writing, so the run is written again.")
+                self.session.sweep()
+        return self._attempt(properties, replace, succeeds)
+
+    def _attempt(self, properties: dict[str, Any], replace: bool, succeeds: int | None) -> int:
+        connection, analysed = self.session.connection, self.analysed
+        loader, pending = best_loader(connection), lifecycle.begin(connection)
+        try:
+            writer = Writer(connection, pending.id, loader, list(range(lifecycle.PERMITS)))
+            with self.session.reporter.task("Writing", _STEPS_OF_PROGRESS * len(analysed.kept)) as advance:
+                receipts = self._write_recordings(writer, lambda share: advance(round(share * _STEPS_OF_PROGRESS)))
+                source_bytes = self._keep_sources(writer)
+                lateness = {number: row for own in analysed.traced for number, row in own.lateness.items()}
+                graph = run_graph(pending.node, analysed.joined, analysed.job_steps, lateness, receipts)
+                writer.write(graph)
+            own = {"detailed_ranks": analysed.detailed_ranks, "source_bytes": source_bytes}
+            properties = {**run_properties(analysed.joined, receipts), **own, **properties}
+            lifecycle.publish(connection, pending, properties, replace=replace, succeeds=succeeds)
+        except BaseException:
+            # If the server is gone too, a later command finds that this process died.
+            with suppress(EtgraphError):
+                lifecycle.retire(connection, [pending.id], only_pending=True)
+            raise
+        return 1 + graph.size - len(graph.stored) + sum(receipt.size for receipt in receipts)
+
+    def _write_recordings(self, writer: Writer, advance: Callable[[float], None]) -> list[Receipt]:
+        analysed, first = self.analysed, Ids()
+        here, cycles = self.executor.runs_here(len(analysed.kept)), Counter[int]()
+        calls: list[tuple[Any, ...]] = []
+        for kept, outline, needed in zip(analysed.kept, analysed.outlines, analysed.ids_needed, strict=True):
+            detailed = analysed.detailed_ranks is None or outline.rank in analysed.detailed_ranks
+            target = writer if here else writer.for_worker(len(calls))
+            calls.append((kept, first, cycles[outline.rank], detailed, target, advance if here else None))
+            first = Ids(first.event + needed.event, first.tensor + needed.tensor, first.signature + needed.signature)
+            cycles[outline.rank] += 1
+        results = self.executor.map(stages.write, calls, lambda _: advance(0 if here else 1))
+        return [receipt for ((receipt, _),) in results]
+
+    def _keep_sources(self, writer: Writer) -> int | None:
+        groups = list(_grouped(self.analysed.sources))
+        if not groups:
+            return None
+        here, parts = self.executor.runs_here(len(groups)), enumerate(groups, len(self.analysed.kept))
+        calls = [(group, self.limits, writer if here else writer.for_worker(part)) for part, group in parts]
+        return sum(size for ((size, _),) in self.executor.map(stages.keep, calls))
+
+
+def _grouped(sources: Sequence[stages.Source]) -> Iterator[list[stages.Source]]:
+    group, size = [], 0
+    for source in sources:
+        group.append(source)
+        if (size := size + source.file.size) >= _GROUP_BYTES:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
