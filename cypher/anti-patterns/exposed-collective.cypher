@@ -1,6 +1,6 @@
 // Communication that no compute hides.
-// Waiting for a late rank is left to straggler. Where a step's other collectives are mostly hidden, its last one is
-//   left alone if it is small: no work remains to cover the last bucket of gradients. Sends and receives are a
+// Waiting for a late rank is left to straggler. A step's last collective is left alone if the others are 90% hidden,
+//   or mostly hidden while it is small: no work remains to cover the last bucket of gradients. Sends and receives are a
 //   pipeline's design.
 // needs: timeline, collectives
 // param min_share = 0.1: The least share of the steps that it takes. PyTorch's TensorBoard plugin uses the same
@@ -21,8 +21,8 @@ CALL (r, rank) {
   MATCH (r)-[:HAS_RANK]->(:Rank {rank: rank})-[:HAS_STEP]->(s:Step) RETURN percentileDisc(s.dur_ns, 0.5) AS usual
 }
 UNWIND steps AS parts
-WITH r, rank, parts, reduce(ns = 0, m IN parts[..-1] | ns + 2 * m.hidden - m.n.dur_ns) > 0
-                     AND parts[-1].transfer <= $last_share * usual AS overlapping
+WITH r, rank, parts, CASE WHEN parts[-1].transfer <= $last_share * usual THEN 0.5 ELSE 0.9 END AS enough
+WITH r, rank, parts, reduce(ns = 0, m IN parts[..-1] | ns + m.hidden - enough * m.n.dur_ns) > 0 AS overlapping
 UNWIND CASE WHEN overlapping THEN parts[..-1] ELSE parts END AS m
 WITH r, rank, m, m.n AS n, CASE WHEN m.n.dur_ns - m.hidden < m.transfer THEN m.n.dur_ns - m.hidden
                                 ELSE m.transfer END AS cost

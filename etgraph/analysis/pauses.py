@@ -35,6 +35,8 @@ _SUSPICIOUS = 0.5
 # Pauses follow their kernels if their lengths vary this many times more than their distances from the kernels' ends.
 _FOLLOWING, _FOLLOWING_FEW, _MAY_FOLLOW = 5, 12, 2
 _FEW = 5
+# A greater distance than this is more than waking up takes, so that both may only grow with the same batch.
+_WAKING_SHARE, _WAKING_NS = 0.05, 200_000
 # These have next to no work of their own, so that their time can only be waiting.
 _WAITING_CALL = re.compile("Wait|Finish")
 _WAITING = re.compile(r"\b[Ss]ynchroni[sz]e\b|^aten::(item|_local_scalar_dense|is_nonzero)$")
@@ -170,7 +172,8 @@ def _following(pauses: list[_Pause]) -> tuple[set[_Pause], bool]:
     if varying < _MAY_FOLLOW * unsteady * (1 + few):
         return set(), False
     steady = {pause for pause in own if abs(pause.after - lag) <= 4 * unsteady and pause.chance <= _SUSPICIOUS}
-    return steady, bool(varying >= (_FOLLOWING_FEW if few else _FOLLOWING) * unsteady)
+    waking = abs(lag) <= max(_WAKING_SHARE * np.median(lengths), _WAKING_NS)
+    return steady, bool(waking and varying >= (_FOLLOWING_FEW if few else _FOLLOWING) * unsteady)
 
 
 def _place(track: Track, point: int) -> tuple[str, str]:

@@ -132,7 +132,7 @@ class _Reader:
                     self._add_device(event, args, category)
                 elif category == "cuda_sync":
                     self._add_sync(event, args)
-                elif category == "trace":
+                elif category == "trace" and str(event.name).startswith("PyTorch Profiler"):
                     self._profiler_spans.rows.append((event.ts, event.dur))
             elif phase == "E":
                 self._ends.rows.append((event.ts, event.dur, self._thread(event), len(self._host_names)))

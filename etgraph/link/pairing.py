@@ -102,7 +102,7 @@ def pair_headers(headers: Sequence[Header]) -> list[Entry]:
         for header in left:
             alike[key(header)].append(header)
         for value, own in alike.items():
-            if value is not None and len({stated[header] for header in own if header.is_timeline}) == 1:
+            if value is not None and len({stated[header] for header in own if header.is_timeline} - {None}) <= 1:
                 for trace, timeline, steps in _partners(own):
                     add(trace, timeline).steps = steps
     if sorted(header.is_timeline for header in left) == [False, True]:

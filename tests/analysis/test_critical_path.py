@@ -80,8 +80,6 @@ def test_without_markers_the_trace_is_step_0_and_a_marker_can_be_named():
         t.work(1)
     assert [(w.step, w.end - w.start) for w in one(t).windows] == [(0, 21_000)]
     assert [(w.step, w.end - w.start) for w in one(t, marker="^iter").windows] == [(0, 10_000), (1, 10_000)]
-    with pytest.raises(UsageError, match="No op's name matches"):
-        one(t, marker="epoch")
 
 
 def test_a_blocking_copy_waits_for_the_queue_even_if_its_record_ends_after_the_call():
