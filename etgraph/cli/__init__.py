@@ -19,6 +19,9 @@ def main() -> None:
     debug = "--debug" in arguments[:own]
     arguments = [word for word in arguments[:own] if word != "--debug"] + arguments[own:]
     _spare_imports(numpy_needed=bool(_NEED_NUMPY.intersection(arguments[:1])))
+    if arguments[:1] != ["capture"]:
+        # Nothing here multiplies matrices, and the threads that numpy starts for it would spin on the server's cores.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:

@@ -100,18 +100,20 @@ class Args(Struct, gc=False):
         )
 
     def kernel_details(self) -> dict[str, Any]:
-        def sizes(value: Any) -> list[int] | None:
-            return [comms.count(size) or 0 for size in value] if isinstance(value, list) else None
-
         share = self.blocks_per_sm
         return {
             "bytes": comms.count(self.size if self.moved is None else self.moved),
-            "grid": sizes(self.grid),
-            "block": sizes(self.block),
+            "grid": _sizes(self.grid),
+            "block": _sizes(self.block),
             "registers": comms.count(self.registers),
             "shared_bytes": comms.count(self.shared_memory),
             "blocks_per_sm": float(share) if isinstance(share, (int, float)) and abs(share) < 2**63 else None,
         }
+
+
+def _sizes(value: Any) -> tuple[int, ...] | None:
+    """As a tuple, so that the loader can tell equal ones and send each once."""
+    return tuple([comms.count(size) or 0 for size in value]) if isinstance(value, list) else None
 
 
 NO_ARGS = Args()

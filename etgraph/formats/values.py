@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from decimal import Decimal, DecimalException
 from typing import Any
 
@@ -15,6 +16,7 @@ from etgraph.model.text import integer
 _EXACT_FRACTIONS = 2**43
 # About the year 2110. Larger times and durations come from overflow, and would overflow again when added.
 _LATEST_US = 2**52
+_THREE_DECIMALS = re.compile(rb"(?:[1-9][0-9]*\.[0-9]{3},)*[1-9][0-9]*\.[0-9]{3}")
 
 
 def int_column(values: list[Any], default: int = NONE) -> Ints:
@@ -39,11 +41,13 @@ def nanoseconds(raw: list[Any]) -> Ints:
             whole = np.floor(micros) if micros.dtype.kind == "f" else micros
             result: Ints = whole.astype(np.int64) * 1000 + np.rint((micros - whole) * 1000).astype(np.int64)
             return result
+        # Kineto's own form, three decimals, is the number of nanoseconds with a point in it.
+        if _THREE_DECIMALS.fullmatch(text) and np.all(micros < _LATEST_US):
+            return ints(orjson.loads(b"[" + text.replace(b".", b"") + b"]"))
     return ints([_exact(bytes(entry)) for entry in raw])
 
 
 def _exact(text: bytes) -> int:
-    # Kineto's own form, three decimals, is the number of nanoseconds with a point in it.
     if text[-4:-3] == b"." and len(text) < 21 and (digits := text.replace(b".", b"", 1)).isdigit():
         return nanos if (nanos := int(digits)) < _LATEST_US * 1000 else UNKNOWN
     try:

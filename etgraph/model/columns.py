@@ -57,7 +57,10 @@ def groups(key: Ints) -> dict[int, Ints]:
 def encode(values: Iterable[Any], codes: dict[Any, int] | None = None) -> Ints:
     """A small integer per distinct value. Passing `codes` shares the numbering between columns."""
     codes = {} if codes is None else codes
-    return ints([codes.setdefault(value, len(codes)) for value in values])
+    listed = values if isinstance(values, list) else list(values)
+    for value in dict.fromkeys(listed):
+        codes.setdefault(value, len(codes))
+    return np.fromiter(map(codes.__getitem__, listed), np.int64, len(listed))
 
 
 def rows_of(table: T, keep: Bools, columns: Collection[str] | None = None) -> T:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from datetime import datetime
+from functools import cached_property
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from etgraph.model.columns import NONE, UNKNOWN, Bools, Ints, groups, ints
+from etgraph.model.columns import NONE, UNKNOWN, Bools, Ints, encode, groups, ints
 from etgraph.model.kinds import WaitKind
 from etgraph.model.traces import (
     Arguments,
@@ -44,14 +45,21 @@ class Ops:
 
     def timed(self) -> Ops:
         count = int(np.count_nonzero(self.start != UNKNOWN))
-        return Ops(**{name: column[:count] for name, column in vars(self).items()})
+        return (
+            self if count == len(self) else Ops(**{own.name: getattr(self, own.name)[:count] for own in fields(self)})
+        )
 
     def named(self, test: Callable[[str], object]) -> Bools:
         """Which ops have a name that passes `test`, which is called once per distinct name."""
-        passing = {name for name in set(self.name) if test(name)}
-        if not passing:
-            return np.zeros(len(self), dtype=bool)
-        return np.array([name in passing for name in self.name], dtype=bool)
+        distinct, codes = self._spelling
+        result: Bools = np.array([bool(test(name)) for name in distinct], dtype=bool)[codes]
+        return result
+
+    @cached_property
+    def _spelling(self) -> tuple[list[str], Ints]:
+        codes: dict[str, int] = {}
+        column = encode(self.name, codes)
+        return list(codes), column
 
     def nearest(self, marked: Bools) -> Ints:
         """For each op, the innermost marked op among itself and its ancestors, or NONE."""

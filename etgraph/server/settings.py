@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import random
 import re
 import socket
@@ -48,6 +49,8 @@ _FIXED = {
     "server.directories.plugins": "plugins",
     "server.directories.logs": "logs",
 }
+# With no core to spare, Java's optimising compiler takes more time from a fresh server than it later gives back.
+_FEW_CORES = 4
 _JVM_OPTION = "server.jvm.additional"
 # Below the ranges that Linux and macOS use for outgoing connections, so a port tends to stay free between starts.
 _PORTS = range(20000, 32768)
@@ -118,7 +121,13 @@ def _jvm_options(home: Home, values: dict[str, str], additional: list[str]) -> l
     options.append("-XX:+ExitOnOutOfMemoryError")
     if not any(re.fullmatch(r"-XX:\+Use\w+GC", option) for option in additional):
         options.append("-XX:+UseParallelGC")  # Bulk writes want throughput, not short pauses.
+    if _cores() <= _FEW_CORES and not any("Tiered" in option for option in additional):
+        options.append("-XX:TieredStopAtLevel=1")
     return options + additional
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _choose_port(home: Home, user: dict[str, str], connector: str, previous: int | None, other: int | None) -> int:

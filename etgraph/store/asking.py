@@ -13,7 +13,7 @@ from etgraph.graph.schema import NEEDS
 from etgraph.progress import Reporter
 from etgraph.result import Result
 from etgraph.store.catalogue import Query
-from etgraph.store.connection import Connection, Row
+from etgraph.store.connection import SETTLED, Connection, Row
 from etgraph.store.findings import ensure_findings, plan_checks
 from etgraph.store.runs import Run
 from etgraph.version import ANALYSIS
@@ -23,6 +23,8 @@ _ABOUT_TIME = (FINDINGS_QUERY, "critical-path", "step-breakdown", "stragglers", 
 _COMPARING = ("diff", "check", "trend")
 # These rest on the paths too, but have no column for their doubts.
 _WITHOUT_DOUBTS = (FINDINGS_QUERY, "stragglers", "diff", "trend")
+# These only follow relationships from the run, so that no size of the store changes their best plan.
+_FROM_THE_RUN = ("summary", "critical-path")
 _NAMED = 4
 
 
@@ -70,9 +72,10 @@ def ask(
     if query.kind == "drawing" and ":Check" in query.text:
         rules = [entry for entry in catalogue.values() if entry.advice]
         ensure_findings(connection, selection.runs, plan_checks(rules, {}, None), reporter)
+    text = SETTLED + query.text if query.name in _FROM_THE_RUN else query.text
     fitting = [run for run in selection.runs if set(query.needs) <= set(run.has)]
     try:
-        columns, rows = connection.table(query.text, {**query.bind(params), **selection.parameters(fitting)})
+        columns, rows = connection.table(text, {**query.bind(params), **selection.parameters(fitting)})
     except UsageError as error:
         raise UsageError(f"{query.path}: {error}") if str(error).startswith("Neo4j") else error from error
     rows, left_out = _in_detail([query], selection, rows)

@@ -25,6 +25,9 @@ _RETRY_SECONDS = {False: 30.0, True: 4.0}
 _CONNECT_SECONDS = 10.0
 _LOST_COMMITS = 3
 
+SETTLED = "CYPHER 5 replan=skip "
+"""Opens a statement whose plan does not depend on the store's size. Else each ingest has it planned anew."""
+
 # The driver warns of every retry; what matters is the error once they are used up.
 logging.getLogger("neo4j").addHandler(logging.NullHandler())
 

@@ -21,9 +21,9 @@ import psutil
 
 from etgraph.errors import ServerError, UsageError
 from etgraph.graph import schema
-from etgraph.store.connection import Conflict, Connection, Row, Transaction, Vanished
+from etgraph.store.connection import SETTLED, Conflict, Connection, Row, Transaction, Vanished
 
-PERMITS = 4
+PERMITS = 5
 _WORKER_PERMITS = 2
 # An ingest on another host that has written nothing for this long is taken to be dead.
 LEASE_SECONDS = 3600
@@ -54,7 +54,7 @@ def begin(connection: Connection) -> Pending:
     # Random, so that no other program's `run_id` is likely to equal it; and short, so that it takes one slot on disk.
     run_id = 2**32 + secrets.randbelow(2**34 - 2**32)
     rows = connection.write(
-        "CYPHER 5 MERGE (e:EtgraphEntry {id: $id}) "
+        SETTLED + "MERGE (e:EtgraphEntry {id: $id}) "
         "ON CREATE SET e:EtgraphPending, e.token = $token, e.machine = $machine, e.pid = $pid, e.born = $born "
         "WITH e WHERE e.token = $token UNWIND range(0, $permits - 1) AS lane "
         "MERGE (l:EtgraphLane {run_id: $id, lane: lane}) SET l.touched = timestamp() RETURN DISTINCT id(e) AS node",
@@ -103,7 +103,9 @@ def publish(
     parameters = {"id": pending.id, "name": properties["name"], "properties": properties, "old": succeeds}
 
     def work(tx: Transaction) -> None:
-        state = tx.run(f"MATCH (e:EtgraphEntry {{id: $id}}) {_LOCK} RETURN labels(e) AS labels", parameters).single()
+        state = tx.run(
+            f"{SETTLED}MATCH (e:EtgraphEntry {{id: $id}}) {_LOCK} RETURN labels(e) AS labels", parameters
+        ).single()
         if state and "EtgraphRun" in state["labels"]:
             return
         if not state or "EtgraphPending" not in state["labels"]:
@@ -117,12 +119,12 @@ def publish(
         elif replace:
             tx.run(f"MATCH (e:EtgraphRun {{name: $name}}) {_RETIRE}", parameters).consume()
         tx.run(
-            "MATCH (e:EtgraphEntry {id: $id}) SET e = $properties SET e.id = $id, "
-            "e.ingested_at = coalesce($date, datetime()) REMOVE e:EtgraphPending SET e:Run:EtgraphRun",
+            SETTLED + "MATCH (e:EtgraphEntry {id: $id}) SET e = $properties SET e.id = $id, "
+            "e.ingested_at = coalesce($date, datetime()) REMOVE e:EtgraphPending SET e:Run:EtgraphRun "
+            "WITH e MATCH (l:EtgraphLane {run_id: $id}) DELETE l",
             parameters,
             date=date,
         ).consume()
-        tx.run("MATCH (l:EtgraphLane {run_id: $id}) DELETE l", parameters).consume()
 
     for _ in range(_REPLACE_ATTEMPTS if replace else 1):
         with suppress(Conflict, Vanished):
@@ -148,6 +150,9 @@ def retire(connection: Connection, run_ids: list[int], *, only_pending: bool = F
 
 def leftovers(connection: Connection) -> list[int]:
     """The ids of retired runs, after retiring the ingests that have died."""
+    # Nearly always there are none, and a fresh server plans this statement three times as fast as the next.
+    if not connection.write(f"{SETTLED}MATCH (e:EtgraphEntry) WHERE NOT e:EtgraphRun RETURN e.id"):
+        return []
     rows = connection.write(
         "MATCH (e:EtgraphEntry) WHERE NOT e:EtgraphRun OPTIONAL MATCH (l:EtgraphLane {run_id: e.id}) "
         "RETURN e.id AS id, e:EtgraphRetired AS retired, e.machine AS machine, e.pid AS pid, e.born AS born, "

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from etgraph.errors import EtgraphError, ServerError
 from etgraph.graph import schema
-from etgraph.store.connection import Connection, Transaction
+from etgraph.store.connection import SETTLED, Connection, Transaction
 
 MIGRATIONS: dict[int, Callable[[Connection], None]] = {}
 """By the format that each starts from. One must be safe to run again, since a client can die in the middle of it."""
@@ -19,7 +19,7 @@ _SCHEMA_ATTEMPTS = 5
 
 def open_store(connection: Connection) -> bool:
     """Whether the database holds a store. Asks the leader, so that later reads see all that was written before."""
-    rows = connection.write("MATCH (s:EtgraphStore) RETURN s.format AS format")
+    rows = connection.write(f"{SETTLED}MATCH (s:EtgraphStore) RETURN s.format AS format")
     if not rows:
         return False
     found = rows[0]["format"]

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from difflib import get_close_matches
 from fnmatch import fnmatchcase
+from typing import Any
 
 from etgraph.errors import UsageError
-from etgraph.store.connection import Connection
+from etgraph.store.connection import SETTLED, Connection
 
 
 @dataclass(frozen=True)
@@ -33,14 +34,14 @@ class Run:
 
 
 def list_runs(connection: Connection) -> list[Run]:
-    rows = connection.read(
-        "MATCH (r:EtgraphRun) RETURN r.id AS id, r.name AS name, r.tags AS tags, r.ranks AS ranks, r.has AS has, "
-        "r.partial AS partial, r.recorded_at AS recorded_at, r.ingested_at AS ingested_at, "
-        "r.world_size AS world_size, r.same_recording AS same_recording, "
-        "coalesce(r.version, '0.1.0') AS version, coalesce(r.analysis, 1) AS analysis, "
-        "r.detailed_ranks AS detailed_ranks, r.source_bytes AS source_bytes, r.options AS options ORDER BY name"
-    )
-    return [Run(**row) for row in rows]
+    rows = connection.read(f"{SETTLED}MATCH (r:EtgraphRun) RETURN properties(r) AS run")
+    return sorted((_run(row["run"]) for row in rows), key=lambda run: run.name)
+
+
+def _run(properties: dict[str, Any]) -> Run:
+    known: dict[str, Any] = {name: value for name, value in properties.items() if name in Run.__dataclass_fields__}
+    known.setdefault("recorded_at", None)
+    return Run(**known)
 
 
 def select_runs(runs: list[Run], globs: Sequence[str], tags: Sequence[str] = ()) -> list[Run]:
@@ -80,6 +81,6 @@ def unknown_run(name: str, runs: list[Run]) -> UsageError:
 def all_present(connection: Connection, runs: Sequence[Run]) -> bool:
     """False if a run was removed or replaced since it was listed, so that what was read of it may be incomplete."""
     rows = connection.read(
-        "MATCH (r:EtgraphRun) WHERE r.id IN $ids RETURN count(r) AS n", {"ids": [r.id for r in runs]}
+        f"{SETTLED}MATCH (r:EtgraphRun) WHERE r.id IN $ids RETURN count(r) AS n", {"ids": [r.id for r in runs]}
     )
     return bool(rows[0]["n"] == len(runs))

@@ -19,6 +19,7 @@ from etgraph.store.session import Session
 from etgraph.store.writer import Writer, best_loader, unreachable
 from etgraph.tasks import stages
 from etgraph.tasks.analysing import Analysed
+from etgraph.tasks.meanwhile import Meanwhile
 
 # Files are kept in groups of about this size, so that a thousand small ones are not a thousand tasks.
 _GROUP_BYTES = 2**24
@@ -47,10 +48,12 @@ class Storer:
         connection, analysed = self.session.connection, self.analysed
         loader, pending = best_loader(connection), lifecycle.begin(connection)
         try:
-            writer = Writer(connection, pending.id, loader, list(range(lifecycle.PERMITS)))
+            *permits, spare = range(lifecycle.PERMITS)
+            writer = Writer(connection, pending.id, loader, permits)
             with self.session.reporter.task("Writing", _STEPS_OF_PROGRESS * len(analysed.kept)) as advance:
+                kept_bytes = self._keep_sources(Writer(connection, pending.id, loader, [spare]))
                 receipts = self._write_recordings(writer, lambda share: advance(round(share * _STEPS_OF_PROGRESS)))
-                source_bytes = self._keep_sources(writer)
+                source_bytes = kept_bytes()
                 lateness = {number: row for own in analysed.traced for number, row in own.lateness.items()}
                 graph = run_graph(pending.node, analysed.joined, analysed.job_steps, lateness, receipts)
                 writer.write(graph)
@@ -77,13 +80,23 @@ class Storer:
         results = self.executor.map(stages.write, calls, lambda _: advance(0 if here else 1))
         return [receipt for ((receipt, _),) in results]
 
-    def _keep_sources(self, writer: Writer) -> int | None:
-        groups = list(_grouped(self.analysed.sources))
-        if not groups:
-            return None
+    def _keep_sources(self, writer: Writer) -> Callable[[], int | None]:
+        """Returns what finishes the job and gives the files' size. In this process it is begun at once."""
+        groups, sizes = list(_grouped(self.analysed.sources)), list[int]()
         here, parts = self.executor.runs_here(len(groups)), enumerate(groups, len(self.analysed.kept))
         calls = [(group, self.limits, writer if here else writer.for_worker(part)) for part, group in parts]
-        return sum(size for ((size, _),) in self.executor.map(stages.keep, calls))
+        work = Meanwhile(lambda _: sizes.extend(size for call in calls for size, _ in stages.keep(*call)))
+        if here:
+            work.start()
+
+        def finish() -> int | None:
+            if here:
+                work.wait(self.session.reporter)
+            else:
+                sizes.extend(size for ((size, _),) in self.executor.map(stages.keep, calls))
+            return sum(sizes) if groups else None
+
+        return finish
 
 
 def _grouped(sources: Sequence[stages.Source]) -> Iterator[list[stages.Source]]:

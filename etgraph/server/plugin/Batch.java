@@ -11,8 +11,11 @@ import java.util.Arrays;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import org.eclipse.collections.api.set.primitive.IntSet;
+import org.eclipse.collections.impl.set.mutable.primitive.IntHashSet;
 import org.eclipse.collections.impl.map.mutable.primitive.LongLongHashMap;
 import org.neo4j.common.DependencyResolver;
+import org.neo4j.common.EntityType;
 import org.neo4j.common.Subject;
 import org.neo4j.internal.recordstorage.Command;
 import org.neo4j.internal.recordstorage.LogCommandSerialization;
@@ -100,6 +103,7 @@ final class Batch {
             keepSchemaStill(ResourceType.LABEL, labels[i]);
         }
         Arrays.sort(labels);
+        IntSet indexed = indexedKeys(EntityType.NODE, labels);
         byte[] dense = (byte[]) block.get("dense");
         Properties.Column[] columns = properties.columns(block.get("columns"));
         var allocator = DynamicAllocatorProviders.nonTransactionalAllocator(stores).allocator(StoreType.NODE_LABEL);
@@ -113,7 +117,7 @@ final class Batch {
                     kernel.cursorContext(),
                     kernel.storeCursors(),
                     EmptyMemoryTracker.INSTANCE);
-            properties.attach(node, columns, row);
+            properties.attach(node, columns, row, indexed);
             created.add(node);
         }
         count(dense.length, ANY_LABEL);
@@ -126,6 +130,7 @@ final class Batch {
     private void addRelationships(Map<String, Object> block, List<NodeRecord> created) throws Exception {
         int type = kernel.tokenWrite().relationshipTypeGetOrCreateForName((String) block.get("type"));
         keepSchemaStill(ResourceType.RELATIONSHIP_TYPE, type);
+        IntSet indexed = indexedKeys(EntityType.RELATIONSHIP, type);
         LongBuffer[] ends = {longs(block.get("source")), longs(block.get("target"))};
         Properties.Column[] columns = properties.columns(block.get("columns"));
         Ends[] labelled = {new Ends(), new Ends()};
@@ -137,13 +142,25 @@ final class Batch {
                 labelled[side].add(nodes[side]);
             }
             RelationshipRecord relationship = chains.connect(nodes[0], type, nodes[1]);
-            properties.attach(relationship, columns, row);
+            properties.attach(relationship, columns, row, indexed);
         }
         for (int counted : new int[] {type, ANY_RELATIONSHIP_TYPE}) {
             count(ends[0].limit(), ANY_LABEL, counted, ANY_LABEL);
             labelled[0].perLabel().forEach((label, count) -> count(count, label, counted, ANY_LABEL));
             labelled[1].perLabel().forEach((label, count) -> count(count, ANY_LABEL, counted, label));
         }
+    }
+
+    /** The property keys of every index, the user's too, on any of these labels or types. Their locks are held. */
+    private IntSet indexedKeys(EntityType kind, int... tokens) {
+        IntHashSet keys = new IntHashSet(), wanted = IntHashSet.newSetWith(tokens);
+        kernel.schemaRead().indexesGetAll().forEachRemaining(index -> {
+            var schema = index.schema();
+            if (schema.entityType() == kind && Arrays.stream(schema.getEntityTokenIds()).anyMatch(wanted::contains)) {
+                keys.addAll(schema.getPropertyIds());
+            }
+        });
+        return keys;
     }
 
     /** How many relationships end at nodes with each label, for the planner's statistics. */

@@ -56,16 +56,16 @@ public class Procedures {
     }
 
     @Procedure(name = "etgraph.load", mode = Mode.WRITE)
-    @Description("Internal to etgraph: commits one batch of a run. Returns the node ids, or null if the lane is gone.")
+    @Description("Internal to etgraph: commits one batch of a run. Returns the node ids, or null if the permit is gone.")
     public Stream<Answer> load(
             @Name("run") long run,
-            @Name("lane") long lane,
+            @Name("permit") long permit,
             @Name("nodes") List<Map<String, Object>> nodes,
             @Name("relationships") List<Map<String, Object>> relationships)
             throws Exception {
         // The caller's transaction loses its locks the moment that its client dies. This one keeps them to the end.
         try (Transaction own = services.resolveDependency(GraphDatabaseFacade.class).beginTx()) {
-            if (!holdLane(own, run, lane)) {
+            if (!holdPermit(own, run, permit)) {
                 return Stream.of(new Answer(null));
             }
             var kernel = (KernelTransactionImplementation) ((InternalTransaction) own).kernelTransaction();
@@ -78,9 +78,9 @@ public class Procedures {
         }
     }
 
-    /** Whoever clears a run away deletes its lanes first, and so waits for the batches that are under way. */
-    private static boolean holdLane(Transaction own, long run, long lane) {
-        try (ResourceIterator<Node> found = own.findNodes(Label.label("EtgraphLane"), "run_id", run, "lane", lane)) {
+    /** Whoever clears a run away deletes its permits first, and so waits for the batches that are under way. */
+    private static boolean holdPermit(Transaction own, long run, long permit) {
+        try (ResourceIterator<Node> found = own.findNodes(Label.label("EtgraphLane"), "run_id", run, "lane", permit)) {
             if (!found.hasNext()) {
                 return false;
             }

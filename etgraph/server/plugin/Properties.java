@@ -3,6 +3,7 @@ package etgraph;
 import java.nio.LongBuffer;
 import java.util.ArrayList;
 import java.util.List;
+import org.eclipse.collections.api.set.primitive.IntSet;
 import org.neo4j.internal.recordstorage.Command;
 import org.neo4j.internal.recordstorage.LogCommandSerialization;
 import org.neo4j.kernel.impl.api.KernelTransactionImplementation;
@@ -112,13 +113,28 @@ final class Properties {
         return Values.longArray(items.stream().mapToLong(item -> (Long) item).toArray());
     }
 
-    void attach(PrimitiveRecord owner, Column[] columns, int row) {
+    /**
+     * Neo4j looks for index updates in every new record that names its owner, which is a third of a commit's work. So
+     * a record names it only if it holds one of the `indexed` keys. The store files do not keep the owner anyway.
+     */
+    void attach(PrimitiveRecord owner, Column[] columns, int row, IntSet indexed) {
         chain.clear();
         for (Column column : columns) {
             PropertyBlock block = column.block(row);
             if (block != null) {
-                withRoom(owner, block.getSize()).addPropertyBlock(block);
+                PropertyRecord record = withRoom(owner, block.getSize());
+                record.addPropertyBlock(block);
+                if (indexed.contains(column.key)) {
+                    owner.setIdTo(record);
+                }
             }
+        }
+        for (PropertyRecord record : chain) {
+            PropertyRecord before = new PropertyRecord(record.getId());
+            if (record.getEntityId() != -1) {
+                owner.setIdTo(before);
+            }
+            commands.add(new Command.PropertyCommand(log, before, record));
         }
     }
 
@@ -129,7 +145,7 @@ final class Properties {
             }
         }
         long id = stores.getPropertyStore().getIdGenerator().nextId(kernel.cursorContext());
-        PropertyRecord record = new PropertyRecord(id, owner);
+        PropertyRecord record = new PropertyRecord(id);
         record.setInUse(true);
         record.setCreated();
         if (chain.isEmpty()) {
@@ -140,7 +156,6 @@ final class Properties {
             record.setPrevProp(last.getId());
         }
         chain.add(record);
-        commands.add(new Command.PropertyCommand(log, new PropertyRecord(id, owner), record));
         return record;
     }
 }
