@@ -9,8 +9,8 @@ from pathlib import Path
 from benchmarks import measures
 from benchmarks.harness import ROOT, Bench
 
-SHARING_A_STORE = {"peer": measures.peer, "large": measures.large, "longer": measures.longer, "wider": measures.wider}
-ON_THEIR_OWN = {"history": measures.history, "size": measures.size}
+SHARING_A_STORE = {"large": measures.large, "longer": measures.longer}
+ON_THEIR_OWN = {name: getattr(measures, name) for name in ("peer", "memory", "jobs", "wider", "history", "size")}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("--only", nargs="+", choices=[*SHARING_A_STORE, *ON_THEIR_OWN], help="these groups of measures")
@@ -28,10 +28,10 @@ def chosen(groups):
 print("| Measure | Figures | Result | Target | |\n|---|---|---|---|---|", flush=True)
 with tempfile.TemporaryDirectory() as scratch:
     bench = Bench(corpus, Path(scratch), options.peer_env.absolute())
+    for measure in chosen(ON_THEIR_OWN):
+        measure(bench)
     if chosen(SHARING_A_STORE):
         with bench.empty_store():
             for measure in chosen(SHARING_A_STORE):
                 measure(bench)
-    for measure in chosen(ON_THEIR_OWN):
-        measure(bench)
 sys.exit(1 if bench.missed else 0)

@@ -1,13 +1,14 @@
 """Larger inputs, made by repeating real ones."""
 
 import gzip
-import json
 import re
 
+import orjson
 from isal import igzip
 
 _ET_IDS = re.compile(rb'("id": |"ctrl_deps": |"(?:rf_id|seq_id)", "type": "\w+", "value": )(\d+)')
 _TIMELINE_IDS = re.compile(rb'("ts": |"External id": |"Record function id": |"Sequence number": |ProfilerStep#)(\d+)')
+_PID_STRIDE = 10**7
 _STEP = re.compile(rb"ProfilerStep#(\d+)")
 
 
@@ -52,18 +53,19 @@ def _without_structure(nodes):
 def wider(source, target, times):
     """A job's files with its ranks repeated under new numbers and pids."""
     target.mkdir(parents=True)
-    paths = sorted(source.iterdir())
-    for path in paths:
-        document = json.loads(gzip.decompress(path.read_bytes()))
+    documents = {path.name: orjson.loads(gzip.decompress(path.read_bytes())) for path in sorted(source.iterdir())}
+    ranks = sum("traceEvents" in document for document in documents.values())
+    for name, document in documents.items():
+        if "traceEvents" in document:
+            info = document.setdefault("distributedInfo", {"rank": 0})
+            info["world_size"] = ranks * times
         for copy in range(times):
-            shift = 10**6 * bool(copy)
+            (target / f"{copy}-{name}").write_bytes(igzip.compress(orjson.dumps(document), 1))
             if "nodes" in document:
-                document["pid"] += shift
-            else:
-                info = document["distributedInfo"]
-                info.update(rank=info["rank"] + len(paths) // 2 * bool(copy), world_size=len(paths) // 2 * times)
-                for event in document["traceEvents"]:
-                    if isinstance(event.get("pid"), int) and event["pid"] > 1000:
-                        event["pid"] += shift
-            (target / f"{copy}-{path.name}").write_bytes(gzip.compress(json.dumps(document).encode(), 1))
+                document["pid"] += _PID_STRIDE
+                continue
+            info["rank"] += ranks
+            for event in document["traceEvents"]:
+                if isinstance(event.get("pid"), int) and event["pid"] > 1000:
+                    event["pid"] += _PID_STRIDE
     return target

@@ -13,6 +13,9 @@ from itertools import count
 from pathlib import Path
 
 import etgraph
+from etgraph.server import class_data
+from etgraph.server.installation import install
+from etgraph.server.process import wait_until
 
 ROOT = Path(__file__).parents[1]
 PEER = ("holistictraceanalysis==0.5.0", "pandas<3")
@@ -22,7 +25,10 @@ PEER = ("holistictraceanalysis==0.5.0", "pandas<3")
 class Timed:
     seconds: float
     peak_bytes: int
+    """Of the largest among the process and those that it waited for, such as its pool's."""
     output: str
+    first_output: float
+    """Seconds until its first byte of standard output."""
 
 
 class Bench:
@@ -35,25 +41,29 @@ class Bench:
     def run(self, *command):
         # Both sides get cached bytecode, as they have once installed.
         env = {**os.environ, "ETGRAPH_HOME": str(self.home), "NEO4J_URI": "", "PYTHONDONTWRITEBYTECODE": ""}
-        with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as err:
+        with tempfile.TemporaryFile("w+") as err:
             began = time.perf_counter()
-            process = subprocess.Popen(list(map(str, command)), env=env, cwd=ROOT, stdout=out, stderr=err)
+            process = subprocess.Popen(list(map(str, command)), env=env, cwd=ROOT, stdout=subprocess.PIPE, stderr=err)
+            with process.stdout as out:
+                out.peek()
+                first = time.perf_counter() - began
+                output = out.read().decode()
             _, status, usage = os.wait4(process.pid, 0)
             seconds, process.returncode = time.perf_counter() - began, status
-            out.seek(0), err.seek(0)
+            err.seek(0)
             if status:
                 sys.exit(f"{command} failed:\n{err.read()[-2000:]}")
-            return Timed(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024), out.read())
+            return Timed(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024), output, first)
 
     def etgraph(self, *arguments):
         return self.run(sys.executable, "-m", "etgraph", *arguments)
 
-    def ingest(self, folder, name=None):
-        name = name or f"run-{next(self._names)}"
-        return name, self.etgraph("ingest", folder, "--run", name)
+    def ingest(self, folder, *options):
+        name = f"run-{next(self._names)}"
+        return name, self.etgraph("ingest", folder, "--run", name, *options)
 
-    def inner(self, measure, folder):
-        return json.loads(self.run(sys.executable, "-m", "benchmarks.inner", measure, folder).output)
+    def inner(self, measure, *arguments):
+        return json.loads(self.run(sys.executable, "-m", "benchmarks.inner", measure, *arguments).output)
 
     def peer(self, task, *folders):
         python = self._peer_env / "bin" / "python"
@@ -73,6 +83,11 @@ class Bench:
                 yield store
         finally:
             server.stop()
+
+    def await_start_up_archive(self):
+        """A user's first server builds it in the background, once. Until then it would take a core from both sides."""
+        archive = class_data.archive_for(install(etgraph.Reporter()))
+        wait_until(archive.exists, 300, interval_s=1)
 
     def row(self, measure, figures, value, *, least=None, most=None, unit="x"):
         met = value >= least if most is None else value <= most

@@ -1,6 +1,6 @@
 """Measurements that need a process of their own. Each prints its result as JSON.
 
-Usage: python -m benchmarks.inner orjson|client|writers FOLDER
+Usage: python -m benchmarks.inner orjson|client|analysis|writers FOLDER [JOBS]
 """
 
 import gc
@@ -8,19 +8,25 @@ import gzip
 import json
 import sys
 import time
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import orjson
 
 import etgraph
+from etgraph.executors.base import without_collection
+from etgraph.executors.sizing import executor_for
 from etgraph.formats.sources import find_files
+from etgraph.graph.events import Ids
+from etgraph.graph.recording import recording_graph
 from etgraph.store import lifecycle
 from etgraph.store.batches import as_objects
 from etgraph.store.cypher_loader import CypherLoader
 from etgraph.store.record_loader import RecordLoader
-from etgraph.store.writer import write_run
-from etgraph.tasks.ingest import Phases, prepare
+from etgraph.store.writer import Writer
+from etgraph.tasks.analysing import Analyser, Phases
+from etgraph.tasks.recipe import Recipe
 
 BATCH = 10_000
 
@@ -37,9 +43,24 @@ def plain_decoding(folder):
     return seconds
 
 
+def analysed(folder, phases, jobs):
+    files = find_files([folder])
+    with closing(executor_for(files, jobs, None)) as executor:
+        return Analyser(executor, Recipe(), etgraph.Reporter(), phases).run(files, folder.name)
+
+
+def analysis(folder, jobs):
+    """Seconds to the verdict, with the pool's start and end."""
+    began = time.perf_counter()
+    analysed(folder, Phases(), int(jobs))
+    return time.perf_counter() - began
+
+
 def graph_of(folder, phases):
-    options = {"limits": etgraph.Limits(), "salvage": False, "step_marker": None, "reporter": etgraph.Reporter()}
-    return prepare([folder], find_files([folder]), phases=phases, **options)
+    """That of the folder's one recording."""
+    (kept,) = analysed(folder, phases, 1).kept
+    with phases.timing("tables"), without_collection():
+        return recording_graph(kept.value, Ids(), 0, detailed=True)[0]
 
 
 def client_work(folder):
@@ -56,11 +77,9 @@ def _maps(columns, rows, **more):
     ]
 
 
-def write_plainly(connection, graph):
+def write_plainly(connection, pending, graph):
     """The usual way: batches of maps, and both ends of each relationship matched by index."""
-    pending = lifecycle.begin(connection)
     first = pending.id << 24
-    connection.write("MATCH (e:EtgraphEntry {id: $id}) SET e:Keyed, e.key = $key", {"id": pending.id, "key": first})
     for table in graph.nodes:
         for bits in np.unique(table.labels).tolist():
             labels = [table.type.label, *(x for bit, x in enumerate(table.type.extra_labels) if bits >> bit & 1)]
@@ -78,7 +97,6 @@ def write_plainly(connection, graph):
                 f"CREATE (a)-[r:{table.type.name}]->(b) SET r = row.fields",
                 {"rows": [{"a": a, "b": b, "fields": own} for (a, b), own in zip(ends, fields, strict=True)]},
             )
-    lifecycle.publish(connection, pending, {**graph.run, "name": f"plain-{pending.id}", "tags": []}, replace=False)
 
 
 def writers(folder):
@@ -89,19 +107,17 @@ def writers(folder):
         connection = store._session.connection
         connection.write("CREATE INDEX keyed IF NOT EXISTS FOR (n:Keyed) ON (n.key)")
         connection.write("CALL db.awaitIndexes()")
-        for turn in range(2):
+        for _ in range(2):
             for way, loader in (("plain", None), ("cypher", CypherLoader), ("records", RecordLoader)):
-                began = time.perf_counter()
+                began, pending = time.perf_counter(), lifecycle.begin(connection)
                 if loader is None:
-                    write_plainly(connection, graph)
+                    write_plainly(connection, pending, graph)
                 else:
-                    write_run(
-                        connection, graph, {"name": f"{way}-{turn}", "tags": []}, etgraph.Reporter(), loader_type=loader
-                    )
+                    Writer(connection, pending.id, loader, list(range(lifecycle.PERMITS - 1))).write(graph)
                 seconds[way] = min(seconds.get(way, np.inf), time.perf_counter() - began)
     return seconds
 
 
 if __name__ == "__main__":
-    measure = {"orjson": plain_decoding, "client": client_work, "writers": writers}[sys.argv[1]]
-    print(json.dumps(measure(Path(sys.argv[2]))))
+    measure = {"orjson": plain_decoding, "client": client_work, "analysis": analysis, "writers": writers}[sys.argv[1]]
+    print(json.dumps(measure(Path(sys.argv[2]), *sys.argv[3:])))

@@ -1,5 +1,6 @@
 """The measures, in groups that can be run alone. Each side's figure is the median of its tries."""
 
+import json
 import shutil
 import time
 from statistics import median
@@ -16,30 +17,33 @@ def _median(action, tries=TRIES):
     return median(action().seconds for _ in range(tries))
 
 
-def _settle(bench, folder):
-    """A server that has just started is still compiling the code that writes and reads."""
-    for _ in range(WARM_UPS):
-        name, _ = bench.ingest(folder)
-        bench.etgraph("query", "critical-path", "--run", name)
+def _first_answer(bench, folder):
+    """Seconds to the verdict, and to the end of both `ingest` and `critical-path`."""
+    name, ingest = bench.ingest(folder)
+    return name, ingest.first_output, ingest.seconds + bench.etgraph("query", "critical-path", "--run", name).seconds
 
 
 def peer(bench):
-    folders = [bench.corpus / "public" / name for name in ("h100-owlv2", "diff-control", "full-queue")]
+    """Each try stops the server, so the second ingest meets one that has taken exactly one."""
     bench.peer("load", bench.corpus / "public" / "h100-bert")
-    for folder in folders:
-        _settle(bench, folder)
-    for folder in folders:
-        tries = []
-        for _ in range(TRIES):
-            theirs = bench.peer("paths", folder).seconds
-            name, ingest = bench.ingest(folder)
-            first, again = (bench.etgraph("query", "critical-path", "--run", name).seconds for _ in range(2))
-            tries.append((theirs, ingest.seconds + first, again))
-        theirs, ours, again = map(median, zip(*tries, strict=True))
-        bench.row(
-            f"Ingest and critical path, `{folder.name}`", f"{ours:.2f} s; peer {theirs:.2f} s", theirs / ours, least=2
-        )
-        bench.row(f"Asking again, `{folder.name}`", f"{again:.2f} s; peer {theirs:.2f} s", theirs / again, least=10)
+    with bench.empty_store() as store:
+        store.ingest_demo()
+        bench.await_start_up_archive()
+        for trace in ("h100-owlv2", "diff-control", "full-queue"):
+            folder, tries = bench.corpus / "public" / trace, []
+            for _ in range(TRIES):
+                bench.etgraph("db", "stop")
+                before = bench.peer("paths", folder).seconds
+                _, verdict, cold = _first_answer(bench, folder)
+                name, _, warm = _first_answer(bench, folder)
+                again = bench.etgraph("query", "critical-path", "--run", name).seconds
+                tries.append(((before + bench.peer("paths", folder).seconds) / 2, verdict, cold, warm, again))
+            theirs, *ours = map(median, zip(*tries, strict=True))
+            measures = ("Server stopped: verdict", "Server stopped: both done", "Server up: both done", "Asking again")
+            for measure, seconds, least in zip(measures, ours, (3, 0.8, 2, 10), strict=True):
+                bench.row(
+                    f"{measure}, `{trace}`", f"{seconds:.2f} s; peer {theirs:.2f} s", theirs / seconds, least=least
+                )
 
 
 def large(bench):
@@ -69,12 +73,40 @@ def longer(bench):
     shutil.rmtree(tenfold)
 
 
+def memory(bench):
+    source, peaks = bench.corpus / "public" / "full-queue", []
+    with bench.empty_store():
+        for ranks in (4, 40):
+            peaks.append(bench.ingest(generate.wider(source, bench.scratch / f"memory-{ranks}", ranks))[1].peak_bytes)
+    figures = f"{peaks[1] / GB:.2f} GB against {peaks[0] / GB:.2f} GB"
+    bench.row("Peak memory of a process, 40 ranks of `full-queue` against 4", figures, peaks[1] / peaks[0], most=1.5)
+
+
+def jobs(bench):
+    folder = generate.wider(bench.corpus / "public" / "full-queue", bench.scratch / "jobs", 16)
+    tries = [[bench.inner("analysis", folder, count) for count in (1, 2)] for _ in range(TRIES)]
+    one, two = map(median, zip(*tries, strict=True))
+    bench.row(
+        "16 such ranks read and analysed, 2 jobs against 1", f"{two:.2f} s against {one:.2f} s", one / two, least=1.6
+    )
+
+
 def wider(bench):
-    source = bench.corpus / "public" / "dlrm-8rank"
-    folders = [generate.wider(source, bench.scratch / f"ranks-{times}", times) for times in (1, 8)]
-    _settle(bench, folders[0])
-    eight, many = (_median(lambda folder=folder: bench.ingest(folder)[1]) for folder in folders)
-    bench.row("64 ranks against 8", f"{many:.2f} s against {eight:.2f} s", many / eight, most=10)
+    source, timed = bench.corpus / "public" / "dlrm-8rank", []
+    with bench.empty_store() as store:
+        late = store.query("stragglers", runs=bench.ingest(source)[0])[0]["rank"]
+        for ranks in (128, 1024):
+            folder = generate.wider(source, bench.scratch / f"ranks-{ranks}", ranks // 8)
+            name, ingest = bench.ingest(folder, "--detail", "auto")
+            timed.append(ingest)
+        named = json.loads(bench.etgraph("query", "stragglers", "--run", name, "--format", "json").output)[0]["rank"]
+        kept = named in store.runs(name)[0]["detailed_ranks"]
+    few, many = timed
+    figures = f"{many.seconds:.1f} s against {few.seconds:.1f} s"
+    bench.row("1,024 ranks against 128, `--detail auto`", figures, many.seconds / few.seconds, most=10)
+    bench.row("Peak memory of a process there", "", many.peak_bytes / GB, most=4, unit=" GB")
+    figures = f"rank {named}, a copy of rank {named % 8}; the original's straggler is {late}"
+    bench.row("Stragglers named and kept in detail there", figures, int(named % 8 == late and kept), least=1, unit="")
 
 
 def history(bench):

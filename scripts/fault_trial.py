@@ -1,4 +1,4 @@
-"""Kills the client or the server at random moments of ingest, --replace and rm, and checks that every run is whole.
+"""Kills the client, a worker of its pool or the server during ingest, --replace, rebuild and rm. Runs must stay whole.
 
 Usage: python scripts/fault_trial.py [--kills 60] [--seed 0]
 """
@@ -12,10 +12,13 @@ import sys
 import tempfile
 import time
 from collections import Counter
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 import etgraph
-from etgraph.server import archive
+from etgraph.server import archive, process
 from etgraph.server.home import Home
 from etgraph.server.installation import install
 
@@ -31,19 +34,34 @@ CONTENTS = "CALL (r) {{ {} }} RETURN r.name AS run, collect([nodes, links, time]
         for label in LABELS
     )
 )
+RANKS = 3
 
 
 def write_trace(folder, ops):
-    t = Trace()
-    for step in range(4):
-        with t.step(step):
-            value = t.tensor(8, device="cuda:0")
-            for index in range(ops // 4):
-                with t.scope(f"layer{index % 7}"):
-                    value = t.call("aten::sin", value)
-                    t.launch("sin", us=4)
-            t.sync()
-    return t.write(folder)
+    for rank in range(RANKS):
+        t = Trace(rank=rank, world_size=RANKS)
+        for step in range(4):
+            with t.step(step):
+                value = t.tensor(8, device="cuda:0")
+                for index in range(ops // 4 // RANKS):
+                    with t.scope(f"layer{index % 7}"):
+                        value = t.call("aten::sin", value)
+                        t.launch("sin", us=4)
+                t.sync()
+        t.write(folder)
+    return folder
+
+
+def helpers(client):
+    with suppress(psutil.Error):
+        return [child for child in psutil.Process(client.pid).children() if "popen_loky" in " ".join(child.cmdline())]
+    return []
+
+
+def alive(worker):
+    with suppress(psutil.Error):
+        return worker.is_running() and worker.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 class Trial:
@@ -83,12 +101,14 @@ class Trial:
             # Otherwise most kills would land in the clearing of earlier leftovers.
             self.store._session.sweep()
 
-    def round(self, victim):
+    def round(self, victim, action):
         """One command, interrupted soon after it first changes the store. False if it finished first."""
-        action, variant = self.rng.choice(("ingest", "replace", "rm")), self.rng.randrange(2)
+        variant = self.rng.randrange(2)
         self.prepare(action, variant)
         before, name = self.contents(), "b"
-        arguments = ["rm", name] if action == "rm" else ["ingest", self.traces[variant], "--run", name]
+        arguments = [action, name] if action in ("rm", "rebuild") else ["ingest", self.traces[variant], "--run", name]
+        if action != "rm":
+            arguments += ["--jobs", 2 if victim == "worker" else self.rng.choice((1, 2))]
         entries = self.entries()
         # An external client waits half a minute for a dead server to come back.
         client = self.spawn(
@@ -97,17 +117,24 @@ class Trial:
         while client.poll() is None and self.entries() == entries:
             time.sleep(0.01)
         time.sleep(self.rng.expovariate(1 / 0.5))
-        struck = client.poll() is None
+        pool = helpers(client)
+        struck = client.poll() is None and (victim != "worker" or bool(pool))
         if struck:
-            os.kill(client.pid if victim == "client" else self.server.status().pid, signal.SIGKILL)
+            target = {"client": client, "server": self.server.status(), "worker": pool and self.rng.choice(pool)}[
+                victim
+            ]
+            with suppress(ProcessLookupError):
+                os.kill(target.pid, signal.SIGKILL)
         complaint = client.communicate()[1]
-        assert client.returncode in (0, 2, -signal.SIGKILL), complaint
+        assert client.returncode in ((0,) if victim == "worker" else (0, 2, -signal.SIGKILL)), complaint
+        assert process.wait_until(lambda: not any(map(alive, pool)), 10), "a worker outlived its client"
         assert "Traceback" not in complaint and "Unexpected" not in complaint, complaint
         after = self.contents()
         wanted = {run: own for run, own in before.items() if run != name}
-        wanted |= {} if action == "rm" else {name: self.whole[variant]}
+        wanted |= {} if action == "rm" else {name: before[name] if action == "rebuild" else self.whole[variant]}
         assert after == wanted or (after == before and client.returncode != 0), (action, name, before, after, complaint)
-        self.outcomes[victim if struck else "nobody", action, "done" if after == wanted else "not done"] += 1
+        done = client.returncode == 0 or after != before
+        self.outcomes[victim if struck else "nobody", action, "done" if done else "not done"] += 1
         return struck
 
     def finish(self):
@@ -121,12 +148,12 @@ class Trial:
         self.server.stop()
 
 
-def run(folder, victims, seed, ops):
+def run(folder, kills, seed, ops):
     trial = None
     try:
         trial = Trial(folder, seed, ops)
-        for victim in victims:
-            while not trial.round(victim):
+        for victim, action in kills:
+            while not trial.round(victim, action):
                 pass
         trial.finish()
         return trial.outcomes
@@ -139,7 +166,9 @@ if __name__ == "__main__":
     parser.add_argument("--kills", type=int, default=60)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
-    chosen = random.Random(options.seed).choices(("client", "server"), (4, 1), k=options.kills)
+    actions = ("ingest", "replace", "rebuild", "rm")
+    kinds = [(victim, action) for victim in ("client", "client", "server", "worker") for action in actions]
+    chosen = random.Random(options.seed).choices([kind for kind in kinds if kind != ("worker", "rm")], k=options.kills)
     with tempfile.TemporaryDirectory() as scratch:
         outcomes = run(Path(scratch), chosen, options.seed, ops=4000)
     for (victim, action, outcome), count in sorted(outcomes.items()):

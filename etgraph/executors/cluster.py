@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import asyncio
+import hashlib
 import logging
 import pickle
 import secrets
@@ -9,6 +11,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from etgraph.errors import EtgraphError, UsageError
@@ -55,7 +58,7 @@ class ClusterExecutor(Executor):
                 worker: f"needs etgraph {__version__}, and has {found if isinstance(found, str) else 'none'}"
                 for worker, found in versions.items()
                 if found != __version__ and not isinstance(found, OSError)
-            } or self._client.run(test, *arguments, on_error="return")
+            } or self._client.run(_complaint, _Sealed((test, arguments)), on_error="return")
         except OSError as error:
             raise self._lost() from error
         # A worker that has just died answers with an error, and gets no tasks.
@@ -74,8 +77,8 @@ class ClusterExecutor(Executor):
         }
         results: dict[int, list[tuple[T, Kept]]] = {}
         try:
-            for future in self._as_completed(list(waiting)):
-                small, number = future.result(), waiting[future]
+            for future, small in self._as_completed(list(waiting)):
+                number = waiting[future]
                 if isinstance(small, EtgraphError):
                     raise small
                 results[number] = [(own, _OnWorker(whole[number], place)) for place, own in enumerate(small)]
@@ -103,22 +106,27 @@ class ClusterExecutor(Executor):
             self._client.close()
 
     def _submit(self, name: str, task: Task[T], arguments: Sequence[Any]) -> Any:
-        """The arguments travel as bytes under a random key, so that Dask can neither show nor log a password."""
         kept = {at: own for at, own in enumerate(arguments) if isinstance(own, _OnWorker)}
         plain = [None if at in kept else own for at, own in enumerate(arguments)]
-        sealed = _Sealed(pickle.dumps((task, plain, {at: own.place for at, own in kept.items()})))
+        sealed = _Sealed((task, plain, {at: own.place for at, own in kept.items()}))
         futures = [own.future for own in kept.values()]
         return self._client.submit(_call, sealed, *futures, key=f"{name}-{secrets.token_hex(8)}", pure=False)
 
-    def _as_completed(self, futures: list[Any]) -> Iterable[Any]:
-        while futures:
+    def _as_completed(self, futures: list[Any]) -> Iterable[tuple[Any, Any]]:
+        """Each future with its result. One that is done can be lost with its worker before the result is fetched."""
+        finished: SimpleQueue[Any] = SimpleQueue()
+        for future in futures:
+            future.add_done_callback(finished.put)
+        for _ in futures:
+            future = self._patiently(finished.get)
+            yield future, self._patiently(future.result)
+
+    def _patiently(self, get: Callable[..., Any]) -> Any:
+        while True:
             try:
-                finished, unfinished = self._dask.wait(futures, _POLL_SECONDS, return_when="FIRST_COMPLETED")
-            except TimeoutError:
+                return get(timeout=_POLL_SECONDS)
+            except (Empty, TimeoutError, asyncio.TimeoutError):
                 self._await_workers()
-                continue
-            yield from finished
-            futures = list(unfinished)
 
     def _await_workers(self) -> None:
         deadline = time.monotonic() + PATIENCE_SECONDS
@@ -138,8 +146,23 @@ class ClusterExecutor(Executor):
 
 
 class _Sealed:
-    def __init__(self, content: bytes) -> None:
-        self.content = content
+    """Dask's debug log prints whole messages, so what may hold a password travels masked. Only TLS makes it secret."""
+
+    def __init__(self, value: object) -> None:
+        self._key = secrets.token_bytes(16)
+        self._content = self._masked(pickle.dumps(value))
+
+    def opened(self) -> Any:
+        return pickle.loads(self._masked(self._content))
+
+    def _masked(self, content: bytes) -> bytes:
+        mask = hashlib.shake_128(self._key).digest(len(content))
+        return (int.from_bytes(content, "big") ^ int.from_bytes(mask, "big")).to_bytes(len(content), "big")
+
+
+def _complaint(sealed: _Sealed) -> Any:
+    test, arguments = sealed.opened()
+    return test(*arguments)
 
 
 Outcome = tuple[list[Any] | EtgraphError, list[bytes]]
@@ -147,7 +170,7 @@ Outcome = tuple[list[Any] | EtgraphError, list[bytes]]
 
 def _call(sealed: _Sealed, *inputs: Outcome) -> Outcome:
     """Large results are held as bytes, whose size Dask knows and which it can move to disk. An error is a result."""
-    task, arguments, places = pickle.loads(sealed.content)
+    task, arguments, places = sealed.opened()
     with without_collection():
         for (at, place), (earlier, large) in zip(places.items(), inputs, strict=True):
             if isinstance(earlier, EtgraphError):

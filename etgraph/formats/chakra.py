@@ -1,4 +1,4 @@
-"""Reads Chakra `.et` files: length-prefixed protobuf messages, one of metadata and then one per node.
+"""Reads Chakra `.et` files: length-prefixed protobuf messages, one of metadata and then one per ET node.
 
 A node's `data_deps` are execution order, not tensor flow, so they are not read. Data dependencies come from the
 tensors, as for any execution trace.
@@ -18,10 +18,10 @@ from etgraph.formats.limits import Limits
 from etgraph.formats.sources import Source
 from etgraph.model.columns import UNKNOWN, ints
 from etgraph.model.text import dumps, integer, loads
-from etgraph.model.traces import Comm, DeviceNode, ExecutionTrace
+from etgraph.model.traces import Comm, DeviceEtNode, ExecutionTrace
 
-_METADATA_NODE = 1
-_COMM_NODES = (5, 6, 7)
+_METADATA = 1
+_COMM_TYPES = (5, 6, 7)
 _LONGEST_US = 2**40
 _REPR_TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'?|"(?:[^"\\]|\\.)*"?|\b(?:True|False|None)\b|-?\b(?:inf|nan)\b|[()]""")
 _REPR_WORDS = {"True": "true", "False": "false", "None": "null", "(": "[", ")": "]"}
@@ -49,7 +49,7 @@ def read_chakra(source: Source, limits: Limits, *, salvage: bool) -> ExecutionTr
     builder = Builder()
     header: dict[str, Any] = {}
     durations: list[int] = []
-    device_nodes: list[DeviceNode] = []
+    device_et_nodes: list[DeviceEtNode] = []
     device_ids: list[int] = []
     losses: list[str] = []
     offset = 0
@@ -58,21 +58,21 @@ def read_chakra(source: Source, limits: Limits, *, salvage: bool) -> ExecutionTr
             if offset == 0:
                 header = _attrs(_message_types()["Metadata"].FromString(data))
                 continue
-            node = _message_types()["Node"].FromString(data)
-            name, attrs = _text(node.name), _attrs(node)
-            parent = integer(node.ctrl_deps[0], 0) if node.ctrl_deps else None
-            dur_ns = node.dur_us * 1000 if node.dur_us < _LONGEST_US else 0
-            if attrs.get("is_cpu_op") is False and node.type != _METADATA_NODE:
+            et_node = _message_types()["Node"].FromString(data)
+            name, attrs = _text(et_node.name), _attrs(et_node)
+            parent = integer(et_node.ctrl_deps[0], 0) if et_node.ctrl_deps else None
+            dur_ns = et_node.dur_us * 1000 if et_node.dur_us < _LONGEST_US else 0
+            if attrs.get("is_cpu_op") is False and et_node.type != _METADATA:
                 comm = Comm(name=comms.comm_name(name), bytes=comms.count(attrs.get("comm_size")))
                 # Older converters put the stream where a host op has its thread.
                 stream = comms.count(attrs.get("stream", attrs.get("tid")))
-                device_ids.append(integer(node.id, 0))
-                device_nodes.append(
-                    DeviceNode(name, parent or 0, dur_ns, stream, comm if node.type in _COMM_NODES else None)
+                device_ids.append(integer(et_node.id, 0))
+                device_et_nodes.append(
+                    DeviceEtNode(name, parent or 0, dur_ns, stream, comm if et_node.type in _COMM_TYPES else None)
                 )
                 continue
-            sides = [_side(side, source.name, limits) for side in (node.inputs, node.outputs)]
-            builder.add(node.id, name, parent, attrs, *sides)
+            sides = [_side(side, source.name, limits) for side in (et_node.inputs, et_node.outputs)]
+            builder.add(et_node.id, name, parent, attrs, *sides)
             durations.append(dur_ns)
     except (DecodeError, UnicodeDecodeError, EOFError) as error:
         cut = isinstance(error, EOFError)
@@ -81,7 +81,7 @@ def read_chakra(source: Source, limits: Limits, *, salvage: bool) -> ExecutionTr
             raise TraceError(f"{fact}. Pass --salvage to keep the nodes before that.") from error
         losses.append(fact)
     trace = builder.finish(source.name, header, ints(durations if any(durations) else [UNKNOWN] * len(durations)))
-    trace.chakra, trace.device_nodes, trace.continues = True, device_nodes, conversion.continuations(trace)
+    trace.chakra, trace.device_et_nodes, trace.continues = True, device_et_nodes, conversion.continuations(trace)
     trace.partial, trace.losses = bool(losses), losses
     trace.warnings += [f"{fact}. Kept the nodes before that; the run is marked partial." for fact in losses]
     conversion.drop_stale_parents(trace, ints(device_ids))

@@ -49,7 +49,7 @@ def rank_list(value: Any) -> tuple[int, ...] | None:
     return tuple(rank for entry in value if (rank := count(entry)) is not None) or None
 
 
-def from_node(signature: Signature, inputs: bytes, attrs: dict[str, Any]) -> tuple[Comm, int | None]:
+def from_et_node(signature: Signature, inputs: bytes, attrs: dict[str, Any]) -> tuple[Comm, int | None]:
     """A collective in an execution trace, and the recording process's rank where the node gives it away."""
     size = tensor_bytes(signature.inputs, signature.outputs) or count(attrs.get("comm_size"))
     if signature.name != names.COMM_RECORD:
@@ -87,7 +87,7 @@ def from_node(signature: Signature, inputs: bytes, attrs: dict[str, Any]) -> tup
 
 
 def groups_from_init(inputs: bytes) -> list[ProcessGroup]:
-    """The groups in a `process_group:init` node. Its JSON may be cut short, so each entry is read by itself."""
+    """The groups in a `process_group:init` ET node. Its JSON may be cut short, so each entry is read by itself."""
     text = next((value for value in as_list(inputs) if isinstance(value, str)), "")
     entries = []
     for match in re.finditer(r"\{[^{}]*\}", text):

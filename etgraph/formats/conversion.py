@@ -1,4 +1,4 @@
-"""Recognises what older Chakra converters did to a trace: they split ops and renumbered the nodes."""
+"""Recognises what older Chakra converters did to a trace: they split ops and renumbered the ET nodes."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from etgraph.model.columns import NONE, Bools, Ints, filled, ints
 from etgraph.model.traces import ExecutionTrace
 
 _PIECE = re.compile(r"(.*)\(\d+\)", re.DOTALL)
-# Asynchronous Gloo ops give under 1% of a sound trace's nodes an impossible parent; renumbering gives over 25%.
+# Asynchronous Gloo ops give under 1% of a sound trace's ET nodes an impossible parent; renumbering gives over 25%.
 _IMPOSSIBLE_SHARE = 0.05
 
 
@@ -30,20 +30,20 @@ def drop_stale_parents(trace: ExecutionTrace, device_ids: Ints) -> None:
 
     Those that look possible then point at the wrong node just the same.
     """
-    launches = ints([node.parent_id for node in trace.device_nodes])
+    launches = ints([et_node.parent_id for et_node in trace.device_et_nodes])
     parent = np.minimum(np.searchsorted(trace.id, trace.parent_id), len(trace.id) - 1)
-    # Record function ids keep the order of entry, however the nodes were numbered.
+    # Record function ids keep the order of entry, however the ET nodes were numbered.
     later = (trace.id[parent] == trace.parent_id) & (trace.rf_id > 0) & (trace.rf_id[parent] >= trace.rf_id)
     impossible = int(
         np.count_nonzero(later | np.isin(trace.parent_id, device_ids)) + np.count_nonzero(np.isin(launches, device_ids))
     )
     total = len(trace.id) + len(device_ids)
-    # A single bad parent is a fault of that node, however small the file.
+    # A single bad parent is a fault of that ET node, however small the file.
     if impossible <= max(1, _IMPOSSIBLE_SHARE * total):
         return
     trace.stale_parents = True
     trace.parent_id = filled(len(trace.id), NONE)
-    trace.device_nodes = [node._replace(parent_id=NONE) for node in trace.device_nodes]
+    trace.device_et_nodes = [et_node._replace(parent_id=NONE) for et_node in trace.device_et_nodes]
     trace.warnings.append(
         f"{trace.file}: {impossible:,} of {total:,} nodes name an impossible parent, so the converter renumbered the "
         "nodes but not their ctrl_deps. Every node is kept, but without a call tree or launches."

@@ -27,7 +27,7 @@ _STRUCTURAL = re.compile(r"^\[pytorch\|profiler\|execution_\w+\|(process|thread)
 _NUMBERS = {"rf_id": 0, "seq_id": NONE, "scope": 0, "tid": 0, "fw_tid": 0}
 
 Side = tuple[bytes, bytes, bytes]
-"""The JSON text of the types, shapes and strides of a node's inputs or outputs."""
+"""The JSON text of the types, shapes and strides of an ET node's inputs or outputs."""
 
 
 class _Side(Struct, frozen=True, gc=False):
@@ -42,7 +42,7 @@ class _Attr(Struct, gc=False):
     value: Any = None
 
 
-class _Node(Struct, gc=False):
+class _EtNode(Struct, gc=False):
     id: int
     name: str
     ctrl_deps: int | list[int] | None = None
@@ -73,20 +73,20 @@ def read_execution_trace(document: Document) -> ExecutionTrace:
     if not signed and not re.search(rb'"(ctrl_deps|rf_id|input_shapes)"', document.preview):
         raise NotATrace(document.name, 'its "nodes" are not those of an execution trace')
     builder = Builder()
-    for batch in document.batches(_Node):
-        for node in batch:
-            if node.attrs is None:
-                attrs = {name: getattr(node, name) for name in (*_NUMBERS, "op_schema")}
+    for batch in document.batches(_EtNode):
+        for et_node in batch:
+            if et_node.attrs is None:
+                attrs = {name: getattr(et_node, name) for name in (*_NUMBERS, "op_schema")}
             else:
-                attrs = {attr.name: attr.value for attr in node.attrs}
-            parent = node.parent if node.ctrl_deps is None else node.ctrl_deps
+                attrs = {attr.name: attr.value for attr in et_node.attrs}
+            parent = et_node.parent if et_node.ctrl_deps is None else et_node.ctrl_deps
             builder.add(
-                node.id,
-                node.name,
+                et_node.id,
+                et_node.name,
                 (parent[0] if parent else None) if isinstance(parent, list) else parent,
                 attrs,
-                _side(node.inputs, node.input_types, node.input_shapes),
-                _side(node.outputs, node.output_types, node.output_shapes),
+                _side(et_node.inputs, et_node.input_types, et_node.input_shapes),
+                _side(et_node.outputs, et_node.output_types, et_node.output_shapes),
             )
         builder.flush()
     trace = builder.finish(document.name, document.header)
@@ -102,7 +102,7 @@ def _side(side: _Side | list[Raw], flat_types: Raw, flat_shapes: Raw) -> tuple[b
 
 
 class Builder:
-    """Collects nodes into columns. Each distinct signature is parsed once."""
+    """Collects ET nodes into columns. Each distinct signature is parsed once."""
 
     def __init__(self) -> None:
         self._pending: list[tuple[Any, ...]] = []
@@ -118,7 +118,7 @@ class Builder:
 
     def add(
         self,
-        node_id: int,
+        et_id: int,
         name: str,
         parent: int | None,
         attrs: dict[str, Any],
@@ -143,7 +143,7 @@ class Builder:
         self._inputs.append(inputs[0])
         self._outputs.append(outputs[0])
         self._pending.append(
-            (node_id, parent, get("rf_id", 0), get("seq_id", NONE), get("scope", 0), get("tid", 0), get("fw_tid", 0))
+            (et_id, parent, get("rf_id", 0), get("seq_id", NONE), get("scope", 0), get("tid", 0), get("fw_tid", 0))
         )
 
     def flush(self) -> None:
@@ -156,8 +156,8 @@ class Builder:
         self.flush()
         if not self._signature:
             raise TraceError(f"{file} is an execution trace with no nodes. Record it again with the observer started.")
-        node_id, parent_id, rf_id, seq, scope, tid, fw_tid = (joined(parts) for parts in self._columns)
-        order = np.argsort(node_id, kind="stable")
+        et_id, parent_id, rf_id, seq, scope, tid, fw_tid = (joined(parts) for parts in self._columns)
+        order = np.argsort(et_id, kind="stable")
         rows, new_row = order.tolist(), np.argsort(order)
         structural = {s for s in self._signatures.values() if _STRUCTURAL.match(s.name)}
         signature = [self._signature[row] for row in rows]
@@ -170,7 +170,7 @@ class Builder:
             world_size=self._groups[0].size if self._groups else None,
             recorded_at=_local_time(header.get("time")),
             process_groups=self._groups,
-            id=node_id[order],
+            id=et_id[order],
             parent_id=parent_id[order],
             rf_id=rf_id[order],
             seq=seq[order],
@@ -197,7 +197,7 @@ class Builder:
 
     def _note_distributed(self, signature: Signature, inputs: bytes, attrs: dict[str, Any]) -> None:
         if names.is_comm(signature.name):
-            self._comms[len(self._signature)], rank = comms.from_node(signature, inputs, attrs)
+            self._comms[len(self._signature)], rank = comms.from_et_node(signature, inputs, attrs)
             if rank is not None:
                 self._ranks[rank] += 1
         elif signature.name == names.GROUP_INIT:

@@ -16,7 +16,7 @@ from etgraph.model import communication
 from etgraph.model.columns import NONE, UNKNOWN, Ints, filled, ints, take, where
 from etgraph.model.kinds import KernelKind, OpKind
 from etgraph.model.recording import DataFlow, KernelDetails, Kernels, Link, Recording
-from etgraph.model.traces import DeviceEvents, DeviceNode, Dispatch, ExecutionTrace, Timeline
+from etgraph.model.traces import DeviceEtNode, DeviceEvents, Dispatch, ExecutionTrace, Timeline
 
 _ENOUGH_IDS = 1000
 # In whole recordings, 99% of ids or more have a neighbour.
@@ -44,7 +44,7 @@ def assemble(pair: Pair, comm_kernels: Sequence[communication.Pattern] = ()) -> 
             )
     else:
         assert trace is not None
-        events, launch, dur_ns = _from_device_nodes(trace, merged)
+        events, launch, dur_ns = _from_device_et_nodes(trace, merged)
     thinned = timeline is not None and _is_thinned(timeline)
     if timeline and thinned:
         warnings.append(
@@ -79,7 +79,7 @@ def assemble(pair: Pair, comm_kernels: Sequence[communication.Pattern] = ()) -> 
         link=link,
         has_timeline=timeline is not None,
         thinned=thinned,
-        et_nodes=len(trace.id) + len(trace.device_nodes) if trace else None,
+        et_nodes=len(trace.id) + len(trace.device_et_nodes) if trace else None,
         et_schema=trace.schema if trace else None,
         world_size=world_size,
         recorded_at=next((file.recorded_at for file in files if file.recorded_at), None),
@@ -111,20 +111,20 @@ def _link_warnings(pair: Pair, link: Link, trace: ExecutionTrace, timeline: Time
 
 def _operator_calls(trace: ExecutionTrace, merged: Merged) -> Iterator[tuple[int, int, list[int] | None]]:
     ops = merged.ops
-    nodes = where(merged.op_of_node != NONE)
-    op = merged.op_of_node[nodes]
-    owner = ops.nearest(ops.outermost(merged.node_operator))[op]
+    et_nodes = where(merged.op_of_et_node != NONE)
+    op = merged.op_of_et_node[et_nodes]
+    owner = ops.nearest(ops.outermost(merged.et_operator))[op]
     below: dict[int, list[int]] = {}
     nested = (owner != NONE) & (owner != op)
-    for above, node in zip(owner[nested].tolist(), nodes[nested].tolist(), strict=True):
-        below.setdefault(above, []).append(node)
+    for above, et_node in zip(owner[nested].tolist(), et_nodes[nested].tolist(), strict=True):
+        below.setdefault(above, []).append(et_node)
     # A compiled region's inputs tell a Triton kernel's inputs from its outputs.
     compiled = any(signature.triton for signature in set(trace.signature))
     shown = (owner == op) | ((owner == NONE) & compiled)
     if trace.continues is not None:
-        shown &= ~trace.continues[nodes]
-    for row, node, above in zip(op[shown].tolist(), nodes[shown].tolist(), owner[shown].tolist(), strict=True):
-        yield row, node, None if above == NONE else below.get(row, [])
+        shown &= ~trace.continues[et_nodes]
+    for row, et_node, above in zip(op[shown].tolist(), et_nodes[shown].tolist(), owner[shown].tolist(), strict=True):
+        yield row, et_node, None if above == NONE else below.get(row, [])
 
 
 def _in_stream_order(events: DeviceEvents, launch: Ints, dur_ns: Ints) -> tuple[Kernels, KernelDetails, Ints]:
@@ -150,27 +150,31 @@ def _in_stream_order(events: DeviceEvents, launch: Ints, dur_ns: Ints) -> tuple[
     return kernels, details, new_row
 
 
-def _from_device_nodes(trace: ExecutionTrace, merged: Merged) -> tuple[DeviceEvents, Ints, Ints]:
-    nodes = trace.device_nodes
-    op_of_id = dict(zip(trace.id.tolist(), merged.op_of_node.tolist(), strict=True)) if nodes else {}
-    unknown = filled(len(nodes), UNKNOWN)
+def _from_device_et_nodes(trace: ExecutionTrace, merged: Merged) -> tuple[DeviceEvents, Ints, Ints]:
+    et_nodes = trace.device_et_nodes
+    op_of_id = dict(zip(trace.id.tolist(), merged.op_of_et_node.tolist(), strict=True)) if et_nodes else {}
+    unknown = filled(len(et_nodes), UNKNOWN)
     events = DeviceEvents(
-        name=[node.name for node in nodes],
-        kind=ints([_kind(node) for node in nodes]),
+        name=[et_node.name for et_node in et_nodes],
+        kind=ints([_kind(et_node) for et_node in et_nodes]),
         device=unknown,
-        stream=ints([UNKNOWN if node.stream is None else node.stream for node in nodes]),
+        stream=ints([UNKNOWN if et_node.stream is None else et_node.stream for et_node in et_nodes]),
         start=unknown,
         end=unknown,
-        unfinished=np.zeros(len(nodes), dtype=bool),
-        external_id=filled(len(nodes), NONE),
-        correlation=filled(len(nodes), NONE),
-        details=[{} for _ in nodes],
-        comms={row: node.comm for row, node in enumerate(nodes) if node.comm},
+        unfinished=np.zeros(len(et_nodes), dtype=bool),
+        external_id=filled(len(et_nodes), NONE),
+        correlation=filled(len(et_nodes), NONE),
+        details=[{} for _ in et_nodes],
+        comms={row: et_node.comm for row, et_node in enumerate(et_nodes) if et_node.comm},
     )
-    return events, ints([op_of_id.get(node.parent_id, NONE) for node in nodes]), ints([node.dur_ns for node in nodes])
+    return (
+        events,
+        ints([op_of_id.get(et_node.parent_id, NONE) for et_node in et_nodes]),
+        ints([et_node.dur_ns for et_node in et_nodes]),
+    )
 
 
-def _kind(node: DeviceNode) -> KernelKind:
-    if node.comm or communication.of_kernel(node.name):
+def _kind(et_node: DeviceEtNode) -> KernelKind:
+    if et_node.comm or communication.of_kernel(et_node.name):
         return KernelKind.COMM
-    return {"Memcpy": KernelKind.COPY, "Memset": KernelKind.MEMSET}.get(node.name[:6], KernelKind.COMPUTE)
+    return {"Memcpy": KernelKind.COPY, "Memset": KernelKind.MEMSET}.get(et_node.name[:6], KernelKind.COMPUTE)

@@ -14,7 +14,7 @@ BACKWARD_SCOPE = 1
 
 
 def in_execution_trace(trace: ExecutionTrace) -> dict[int, int]:
-    """Rows of backward nodes to rows of forward nodes. Several share a number; the last entered made the node."""
+    """Rows of backward ops to rows of forward ops. Several share a number; the last entered made the backward op."""
     numbered = trace.seq != NONE
     if trace.continues is not None:
         numbered &= ~trace.continues

@@ -42,31 +42,31 @@ class _Calls:
 
 def correlate(trace: ExecutionTrace, timeline: Timeline) -> Link:
     """The best link that the evidence supports, however poor. See `check_pair`."""
-    nodes, events = _calls(trace, timeline)
+    et_nodes, events = _calls(trace, timeline)
     host = timeline.host
     same_process = trace.pid is not None and trace.pid == timeline.pid
-    method, partner = BY_ALIGNMENT, filled(len(nodes.row), NONE)
+    method, partner = BY_ALIGNMENT, filled(len(et_nodes.row), NONE)
     for name, ids in ((BY_RECORD_ID, host.rf_id), (BY_EXTERNAL_ID, host.external_id)):
-        found = _by_id(nodes, trace.rf_id[nodes.row], events, ids[events.row])
+        found = _by_id(et_nodes, trace.rf_id[et_nodes.row], events, ids[events.row])
         # One process repeats its names every iteration, but never its sequence numbers.
-        plausible = name == BY_RECORD_ID or not same_process or not _differing(nodes.seq, events.seq, found)
+        plausible = name == BY_RECORD_ID or not same_process or not _differing(et_nodes.seq, events.seq, found)
         if plausible and _linked(found) > _linked(partner):
             method, partner = name, found
-    if _linked(partner) < _CONVINCING * _linkable(nodes, events, partner):
-        found = _by_alignment(nodes, events)
+    if _linked(partner) < _CONVINCING * _linkable(et_nodes, events, partner):
+        found = _by_alignment(et_nodes, events)
         if _linked(found) > _linked(partner):
             method, partner = BY_ALIGNMENT, found
     event = filled(len(trace.id), NONE)
-    event[nodes.row] = take(events.row, partner)
+    event[et_nodes.row] = take(events.row, partner)
     return Link(
         method=method,
         event=event,
         linked=_linked(partner),
-        linkable=_linkable(nodes, events, partner),
-        shape_mismatches=_differing(nodes.shape, events.shape, partner),
+        linkable=_linkable(et_nodes, events, partner),
+        shape_mismatches=_differing(et_nodes.shape, events.shape, partner),
         same_recording=same_process
         and (method == BY_RECORD_ID or not np.any(host.rf_id > 0))
-        and _differing(nodes.seq, events.seq, partner) <= (1 - _CONVINCING) * len(partner)
+        and _differing(et_nodes.seq, events.seq, partner) <= (1 - _CONVINCING) * len(partner)
         and _same_day(trace, timeline),
     )
 
@@ -92,7 +92,7 @@ def _calls(trace: ExecutionTrace, timeline: Timeline) -> tuple[_Calls, _Calls]:
         inputs: NONE if inputs is None or inputs.shape_key is None else shapes.setdefault(inputs.shape_key, len(shapes))
         for inputs in {*host.inputs, *(signature.inputs for signature in set(trace.signature))}
     }
-    nodes = _Calls(
+    et_nodes = _Calls(
         np.arange(len(trace.id)),
         trace.tid,
         ints([name_code[signature.name] for signature in trace.signature]),
@@ -109,7 +109,7 @@ def _calls(trace: ExecutionTrace, timeline: Timeline) -> tuple[_Calls, _Calls]:
     # Where times are whole microseconds, only the external id tells the order of entry.
     order = np.lexsort((-host.end, host.external_id, host.start))
     recorded = np.isin(host.kind[order], (OpKind.OP, OpKind.ANNOTATION))
-    return nodes.part(where(~trace.structural)), events.part(order[recorded])
+    return et_nodes.part(where(~trace.structural)), events.part(order[recorded])
 
 
 def _as_kineto_writes(name: str) -> str:
@@ -123,14 +123,14 @@ def _linked(partner: Ints) -> int:
     return int(np.count_nonzero(partner != NONE))
 
 
-def _linkable(nodes: _Calls, events: _Calls, partner: Ints) -> int:
+def _linkable(et_nodes: _Calls, events: _Calls, partner: Ints) -> int:
     """The ops of the threads that the timeline saw. The observer is process-wide, but the profiler is not."""
     linked = partner != NONE
     busiest = np.bincount(events.thread).argmax() if len(events.row) else NONE
     # Unless the timeline's main work is among the linked, a thread without links may be what should have linked.
     if not np.any(events.thread[partner[linked]] == busiest):
         return len(partner)
-    return int(np.count_nonzero(np.isin(nodes.thread, nodes.thread[linked])))
+    return int(np.count_nonzero(np.isin(et_nodes.thread, et_nodes.thread[linked])))
 
 
 def _differing(ours: Ints, theirs: Ints, partner: Ints) -> int:
@@ -158,36 +158,36 @@ def _unique_pairs(ours: Ints, theirs: Ints) -> tuple[Ints, Ints]:
     return our_rows[i], their_rows[j]
 
 
-def _by_id(nodes: _Calls, node_ids: Ints, events: _Calls, event_ids: Ints) -> Ints:
-    i, j = _unique_pairs(node_ids, event_ids)
-    confirmed = nodes.name[i] == events.name[j]
-    partner = filled(len(nodes.row), NONE)
+def _by_id(et_nodes: _Calls, et_ids: Ints, events: _Calls, event_ids: Ints) -> Ints:
+    i, j = _unique_pairs(et_ids, event_ids)
+    confirmed = et_nodes.name[i] == events.name[j]
+    partner = filled(len(et_nodes.row), NONE)
     partner[i[confirmed]] = j[confirmed]
     return partner
 
 
-def _by_alignment(nodes: _Calls, events: _Calls) -> Ints:
-    partner = filled(len(nodes.row), NONE)
-    node_threads, event_threads = groups(nodes.thread), groups(events.thread)
+def _by_alignment(et_nodes: _Calls, events: _Calls) -> Ints:
+    partner = filled(len(et_nodes.row), NONE)
+    et_threads, event_threads = groups(et_nodes.thread), groups(events.thread)
     # A collective's worker thread is a thread of its own in the timeline only, so its ops are matched last.
-    paired = _pair_threads(nodes, node_threads, events, event_threads)
+    paired = _pair_threads(et_nodes, et_threads, events, event_threads)
     elsewhere = where(~np.isin(events.thread, [theirs for _, theirs in paired]))
     for ours, theirs in paired:
-        rows, others = node_threads[ours], event_threads[theirs]
-        rows = rows[np.isin(nodes.name[rows], events.name[others])]
-        for i, j in _align(nodes.part(rows), events.part(others)):
+        rows, others = et_threads[ours], event_threads[theirs]
+        rows = rows[np.isin(et_nodes.name[rows], events.name[others])]
+        for i, j in _align(et_nodes.part(rows), events.part(others)):
             partner[rows[i]] = others[j]
-    rest = where((partner == NONE) & np.isin(nodes.name, events.name[elsewhere]))
-    for i, j in _align(nodes.part(rest), events.part(elsewhere)):
+    rest = where((partner == NONE) & np.isin(et_nodes.name, events.name[elsewhere]))
+    for i, j in _align(et_nodes.part(rest), events.part(elsewhere)):
         partner[rest[i]] = elsewhere[j]
     return partner
 
 
 def _pair_threads(
-    nodes: _Calls, node_threads: dict[int, Ints], events: _Calls, event_threads: dict[int, Ints]
+    et_nodes: _Calls, et_threads: dict[int, Ints], events: _Calls, event_threads: dict[int, Ints]
 ) -> list[tuple[int, int]]:
     """The files number threads differently, so threads are paired by the names they share."""
-    ours = {thread: Counter(nodes.name[rows].tolist()) for thread, rows in node_threads.items()}
+    ours = {thread: Counter(et_nodes.name[rows].tolist()) for thread, rows in et_threads.items()}
     theirs = {thread: Counter(events.name[rows].tolist()) for thread, rows in event_threads.items()}
     scores = [
         (-(a & b).total(), -len(a.keys() & b.keys()) / len(a.keys() | b.keys()), i, j)
@@ -201,11 +201,11 @@ def _pair_threads(
     return list(pairs.items())
 
 
-def _align(nodes: _Calls, events: _Calls) -> Matches:
+def _align(et_nodes: _Calls, events: _Calls) -> Matches:
     """The best of a few alignments: with and without shapes, anchored on sequence numbers or at a likely place."""
-    if not len(nodes.row) or not len(events.row):
+    if not len(et_nodes.row) or not len(events.row):
         return []
-    tokens = [(nodes.name.tolist(), events.name.tolist())]
+    tokens = [(et_nodes.name.tolist(), events.name.tolist())]
     if np.any(events.shape != NONE):
         codes: dict[object, int] = {}
         # An op without tensors has no shapes in a timeline, and an empty list of them in an execution trace.
@@ -214,18 +214,18 @@ def _align(nodes: _Calls, events: _Calls) -> Matches:
             encode(
                 ((n, NONE if n in bare else s) for n, s in zip(c.name.tolist(), c.shape.tolist(), strict=True)), codes
             )
-            for c in (nodes, events)
+            for c in (et_nodes, events)
         )
         tokens.insert(0, (ours.tolist(), theirs.tolist()))
-    by_seq = _sequence_anchors(nodes, events)
+    by_seq = _sequence_anchors(et_nodes, events)
     best: Matches = []
     best_score = -1.0
     for a, b in tokens:
         for anchors in _anchor_choices(a, b, by_seq):
             matches = _fill_by_name(sequences.align(a, b, anchors), *tokens[-1])
             i, j = ints([i for i, _ in matches]), ints([j for _, j in matches])
-            agreeing = np.count_nonzero((nodes.seq[i] == events.seq[j]) & (nodes.seq[i] != NONE))
-            score = len(matches) + float(agreeing + np.count_nonzero(nodes.shape[i] == events.shape[j])) / 2
+            agreeing = np.count_nonzero((et_nodes.seq[i] == events.seq[j]) & (et_nodes.seq[i] != NONE))
+            score = len(matches) + float(agreeing + np.count_nonzero(et_nodes.shape[i] == events.shape[j])) / 2
             if score > best_score:
                 best, best_score = matches, score
             if len(best) == len(a):
@@ -243,8 +243,8 @@ def _fill_by_name(matches: Matches, a: list[int], b: list[int]) -> Matches:
     return sequences.align(a, b, matches) if 0 < len(matches) < len(a) else matches
 
 
-def _sequence_anchors(nodes: _Calls, events: _Calls) -> Matches:
-    width = int(max(nodes.name.max(), events.name.max())) + 1
-    ours, theirs = (np.where(c.seq >= 0, c.seq % 2**40 * width + c.name + 1, 0) for c in (nodes, events))
+def _sequence_anchors(et_nodes: _Calls, events: _Calls) -> Matches:
+    width = int(max(et_nodes.name.max(), events.name.max())) + 1
+    ours, theirs = (np.where(c.seq >= 0, c.seq % 2**40 * width + c.name + 1, 0) for c in (et_nodes, events))
     i, j = _unique_pairs(ours, theirs)
     return sequences.increasing(sorted(zip(i.tolist(), j.tolist(), strict=True)))

@@ -52,13 +52,13 @@ def views_of(values: Any, slots: tuple[Slot, ...]) -> list[View]:
 
 
 def trace_flow(trace: ExecutionTrace, calls: Iterable[tuple[int, int, list[int] | None]]) -> DataFlow:
-    """`calls` are (op, node, nodes below it) in program order. None for the last marks a node that is no operator."""
+    """`calls` are (op, ET node, those below it) in program order. None for the last marks what is no operator."""
     tracker = _Tracker(trace)
-    for op, node, below in calls:
+    for op, et_node, below in calls:
         if below is None:
-            tracker.notice(node)
+            tracker.notice(et_node)
         else:
-            tracker.apply(op, node, below)
+            tracker.apply(op, et_node, below)
     return tracker.flow
 
 
@@ -70,19 +70,19 @@ class _Tracker:
         self._allocations = 0
         self._allocates: dict[Signature, bool] = {}
 
-    def notice(self, node: int) -> None:
-        for view in views_of(loads(self._trace.inputs[node]), self._trace.signature[node].inputs.slots):
+    def notice(self, et_node: int) -> None:
+        for view in views_of(loads(self._trace.inputs[et_node]), self._trace.signature[et_node].inputs.slots):
             self._escape(view)
 
     def _escape(self, view: View) -> None:
         self.flow.escaped.update(v.value for v in self._buffer(view).visible(view) if v.value is not None)
 
-    def apply(self, op: int, node: int, below: list[int]) -> None:
-        signature = self._trace.signature[node]
-        values = loads(self._trace.inputs[node])
+    def apply(self, op: int, et_node: int, below: list[int]) -> None:
+        signature = self._trace.signature[et_node]
+        values = loads(self._trace.inputs[et_node])
         inputs = views_of(values, signature.inputs.slots)
-        outputs = views_of(loads(self._trace.outputs[node]), signature.outputs.slots)
-        effects = self._effects(signature, node, inputs)
+        outputs = views_of(loads(self._trace.outputs[et_node]), signature.outputs.slots)
+        effects = self._effects(signature, et_node, inputs)
         given = {view.storage for view in inputs}
         fresh = [view for view in outputs if view.storage not in given]
         aliases = [view for view in outputs if view.storage in given]
@@ -106,10 +106,10 @@ class _Tracker:
             self._write(op, view, self._buffer(view), in_place=True)
         self._create(op, fresh)
 
-    def _effects(self, signature: Signature, node: int, inputs: list[View]) -> Effects:
+    def _effects(self, signature: Signature, et_node: int, inputs: list[View]) -> Effects:
         if signature.triton:
             return self._triton_effects(inputs)
-        comm = self._trace.comms.get(node)
+        comm = self._trace.comms.get(et_node)
         if comm is not None and names.collective_name(comm.name or "") in (None, "barrier"):
             return Effects(inert=True)
         return effects_of(signature.name, signature.schema)
@@ -215,15 +215,15 @@ class _Tracker:
     def _allocate_below(self, op: int, below: list[int], accounted: set[tuple[str, int]]) -> None:
         """What an operator allocates inside itself, such as a tensor saved for backward, becomes a value if read."""
         trace = self._trace
-        for node in below:
-            signature = trace.signature[node]
+        for et_node in below:
+            signature = trace.signature[et_node]
             allocates = self._allocates.get(signature)
             if allocates is None:
                 aliasing = effects_of(signature.name, signature.schema).may_alias
                 allocates = bool(signature.outputs.slots) and ("resize" in signature.name or not aliasing)
                 self._allocates[signature] = allocates
             if allocates:
-                for view in views_of(loads(trace.outputs[node]), signature.outputs.slots):
+                for view in views_of(loads(trace.outputs[et_node]), signature.outputs.slots):
                     if view.storage not in accounted:
                         buffer = self._start(Version(view, op), None)
                         if _may_be_number(view):

@@ -9,7 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from etgraph.link.headers import numbered_steps
-from etgraph.link.nesting import node_tree
+from etgraph.link.nesting import et_tree
 from etgraph.link.pairing import Pair
 from etgraph.model.columns import NONE, UNKNOWN, Bools, Ints, ints, rows_of
 from etgraph.model.intervals import Union
@@ -67,9 +67,9 @@ def _execution_trace(trace: ExecutionTrace, markers: dict[int, int], steps: Coll
     rows = ints(markers)
     chosen = np.array([number in steps for number in markers.values()] + [False])
     keep = chosen[np.searchsorted(rows, np.arange(len(trace.id)), side="right") - 1] | trace.structural
-    parent = node_tree(trace).parent
+    parent = et_tree(trace).parent
     for row in rows[chosen[:-1]].tolist():
         while (row := int(parent[row])) != NONE:
             keep[row] = True
-    per_node = [name for name, column in vars(trace).items() if isinstance(column, np.ndarray)]
-    return rows_of(trace, keep, [*per_node, "signature", "inputs", "outputs", "comms"])
+    per_et_node = [name for name, column in vars(trace).items() if isinstance(column, np.ndarray)]
+    return rows_of(trace, keep, [*per_et_node, "signature", "inputs", "outputs", "comms"])

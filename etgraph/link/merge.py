@@ -1,4 +1,4 @@
-"""Makes one op of each timeline event and execution-trace node, or of the two where they are linked."""
+"""Makes one op of each timeline event and ET node, or of the two where they are linked."""
 
 from __future__ import annotations
 
@@ -33,21 +33,21 @@ class Merged:
     details: OpDetails
     threads: list[Thread]
     op_of_event: Ints
-    op_of_node: Ints
-    node_operator: Bools
-    """Per op: whether its execution-trace node is an operator."""
+    op_of_et_node: Ints
+    et_operator: Bools
+    """Per op: whether its ET node is an operator."""
     warnings: list[str]
 
 
-def merge(trace: ExecutionTrace | None, timeline: Timeline | None, event_of_node: Ints) -> Merged:
-    rows = _Rows(trace, timeline, event_of_node)
-    node, event = rows.node, rows.event
+def merge(trace: ExecutionTrace | None, timeline: Timeline | None, event_of_et_node: Ints) -> Merged:
+    rows = _Rows(trace, timeline, event_of_et_node)
+    et_node, event = rows.et_node, rows.event
     host = rows.host
-    signature: list[Signature | None] = _pick(trace.signature if trace else [], node)
+    signature: list[Signature | None] = _pick(trace.signature if trace else [], et_node)
     # The execution trace keeps names intact that the timeline alters.
     event_names = [*host.name, PLACEHOLDER]
     name = [entry.name if entry else event_names[row] for entry, row in zip(signature, event.tolist(), strict=True)]
-    scope = take(trace.scope if trace else ints(), node, 0)
+    scope = take(trace.scope if trace else ints(), et_node, 0)
     kind = np.where(scope == _USER_SCOPE, OpKind.ANNOTATION, take(host.kind, event, OpKind.OP))
     ops = Ops(
         name=name,
@@ -60,25 +60,25 @@ def merge(trace: ExecutionTrace | None, timeline: Timeline | None, event_of_node
         operator=np.zeros(len(name), dtype=bool),
     )
     operators = {entry for entry in set(signature) if entry and dataflow.is_operator(entry, dataflow.FUNCTION_SCOPE)}
-    node_operator = np.array([entry in operators for entry in signature], dtype=bool)
-    for op in where(node_operator & (scope != dataflow.FUNCTION_SCOPE)).tolist():
-        node_operator[op] = (entry := signature[op]) is not None and dataflow.is_operator(entry, int(scope[op]))
-    by_name = (node == NONE) & (kind == OpKind.OP) & ops.named(names.is_operator)
-    around_subclass, wrapper = subclass_calls(ops, node_operator | by_name)
-    node_operator &= ~around_subclass
-    ops.operator = ops.outermost((node_operator | by_name) & ~around_subclass)
+    et_operator = np.array([entry in operators for entry in signature], dtype=bool)
+    for op in where(et_operator & (scope != dataflow.FUNCTION_SCOPE)).tolist():
+        et_operator[op] = (entry := signature[op]) is not None and dataflow.is_operator(entry, int(scope[op]))
+    by_name = (et_node == NONE) & (kind == OpKind.OP) & ops.named(names.is_operator)
+    around_subclass, wrapper = subclass_calls(ops, et_operator | by_name)
+    et_operator &= ~around_subclass
+    ops.operator = ops.outermost((et_operator | by_name) & ~around_subclass)
     is_backward = (scope == backward.BACKWARD_SCOPE) | ((kind == OpKind.OP) & ops.named(names.is_backward))
     forward = rows.forward()
-    inputs, args = _arguments(trace, signature, node, _pick(host.inputs, event), _pick(host.args, event))
+    inputs, args = _arguments(trace, signature, et_node, _pick(host.inputs, event), _pick(host.args, event))
     details = OpDetails(
-        et_id=take(trace.id if trace else ints(), node, UNKNOWN),
+        et_id=take(trace.id if trace else ints(), et_node, UNKNOWN),
         signature=signature,
         inputs=inputs,
         args=args,
         correlation=take(host.correlation, event),
         unfinished=np.append(host.unfinished, False)[event],
-        placeholder=(node == NONE) & (event == NONE),
-        recorded_self_ns=take(trace.self_ns, node, UNKNOWN)
+        placeholder=(et_node == NONE) & (event == NONE),
+        recorded_self_ns=take(trace.self_ns, et_node, UNKNOWN)
         if trace and trace.self_ns is not None
         else filled(len(name), UNKNOWN),
         comms=rows.comms(),
@@ -86,58 +86,58 @@ def merge(trace: ExecutionTrace | None, timeline: Timeline | None, event_of_node
         backward=ops.nearest(is_backward | (forward != NONE)) != NONE,
         wrapper=wrapper,
     )
-    return Merged(ops, details, rows.threads, rows.op_of_event, rows.op_of_node, node_operator, rows.warnings)
+    return Merged(ops, details, rows.threads, rows.op_of_event, rows.op_of_et_node, et_operator, rows.warnings)
 
 
 class _Rows:
-    """Lays out the ops: timed events in preorder, then untimed events, placeholders and unlinked nodes."""
+    """Lays out the ops: timed events in preorder, then untimed events, placeholders and unlinked ET nodes."""
 
-    def __init__(self, trace: ExecutionTrace | None, timeline: Timeline | None, event_of_node: Ints) -> None:
+    def __init__(self, trace: ExecutionTrace | None, timeline: Timeline | None, event_of_et_node: Ints) -> None:
         self._trace = trace
         self.warnings: list[str] = []
         self.threads = list(timeline.threads) if timeline else []
         self.host = replace(timeline.host, thread=adopt_runtime_threads(timeline.host)) if timeline else _no_events()
         self.host = replace(self.host, thread=adopt_overhead(self.host))
-        tree = nesting.node_tree(trace) if trace else None
-        linked = where(event_of_node != NONE)
-        node_of_event, called_by = filled(len(self.host.name), NONE), filled(len(self.host.name), NONE)
-        node_of_event[event_of_node[linked]] = linked
+        tree = nesting.et_tree(trace) if trace else None
+        linked = where(event_of_et_node != NONE)
+        et_node_of_event, called_by = filled(len(self.host.name), NONE), filled(len(self.host.name), NONE)
+        et_node_of_event[event_of_et_node[linked]] = linked
         if tree:
-            called_by[event_of_node[linked]] = take(event_of_node, tree.parent[linked])
+            called_by[event_of_et_node[linked]] = take(event_of_et_node, tree.parent[linked])
         order, parent = nesting.nest_events(self.host, called_by)
         self.event = np.concatenate([order, where(self.host.start == UNKNOWN)])
         self.parent = np.concatenate([parent, filled(len(self.event) - len(order), NONE)])
-        self.node = node_of_event[self.event]
+        self.et_node = et_node_of_event[self.event]
         self.thread = self.host.thread[self.event]
         self.op_of_event = np.argsort(self.event).astype(np.int64)
-        self.op_of_node = take(self.op_of_event, event_of_node)
+        self.op_of_et_node = take(self.op_of_event, event_of_et_node)
         if trace and tree:
             self._add_unlinked(trace, tree, linked)
 
-    def _add_unlinked(self, trace: ExecutionTrace, tree: nesting.NodeTree, linked: Ints) -> None:
-        nodes = nesting.parents_first(where((self.op_of_node == NONE) & ~trace.structural), tree.parent)
+    def _add_unlinked(self, trace: ExecutionTrace, tree: nesting.EtTree, linked: Ints) -> None:
+        et_nodes = nesting.parents_first(where((self.op_of_et_node == NONE) & ~trace.structural), tree.parent)
         thread_of = {
-            tid: int(np.bincount(self.thread[self.op_of_node[linked[rows]]]).argmax())
+            tid: int(np.bincount(self.thread[self.op_of_et_node[linked[rows]]]).argmax())
             for tid, rows in groups(trace.tid[linked]).items()
         }
-        for tid in np.unique(trace.tid[nodes]).tolist():
+        for tid in np.unique(trace.tid[et_nodes]).tolist():
             if tid not in thread_of:
                 thread_of[tid] = len(self.threads)
                 self.threads.append(Thread(trace.pid, tid, None))
-        thread = ints([thread_of[tid] for tid in trace.tid[nodes].tolist()])
-        orphans = where(tree.orphan[nodes])
-        _, first, holder = np.unique(trace.parent_id[nodes[orphans]], return_index=True, return_inverse=True)
+        thread = ints([thread_of[tid] for tid in trace.tid[et_nodes].tolist()])
+        orphans = where(tree.orphan[et_nodes])
+        _, first, holder = np.unique(trace.parent_id[et_nodes[orphans]], return_index=True, return_inverse=True)
         start, blank = len(self.event), filled(len(first), NONE)
-        self.op_of_node[nodes] = start + len(first) + np.arange(len(nodes))
-        parent = take(self.op_of_node, tree.parent[nodes])
+        self.op_of_et_node[et_nodes] = start + len(first) + np.arange(len(et_nodes))
+        parent = take(self.op_of_et_node, tree.parent[et_nodes])
         parent[orphans] = start + holder
-        self.event = np.concatenate([self.event, blank, filled(len(nodes), NONE)])
-        self.node = np.concatenate([self.node, blank, nodes])
+        self.event = np.concatenate([self.event, blank, filled(len(et_nodes), NONE)])
+        self.et_node = np.concatenate([self.et_node, blank, et_nodes])
         self.parent = np.concatenate([self.parent, blank, parent])
         self.thread = np.concatenate([self.thread, thread[orphans[first]], thread])
-        self._warn(trace, tree, nodes[orphans])
+        self._warn(trace, tree, et_nodes[orphans])
 
-    def _warn(self, trace: ExecutionTrace, tree: nesting.NodeTree, orphans: Ints) -> None:
+    def _warn(self, trace: ExecutionTrace, tree: nesting.EtTree, orphans: Ints) -> None:
         if len(orphans):
             self.warnings.append(
                 f"{trace.file}: {len(orphans):,} node(s) name a parent that is not in the file, the first being node "
@@ -158,10 +158,10 @@ class _Rows:
     def forward(self) -> Ints:
         forward = filled(len(self.event), NONE)
         sources = []
-        if np.any((self.node == NONE) & (take(self.host.seq, self.event) != NONE)):
+        if np.any((self.et_node == NONE) & (take(self.host.seq, self.event) != NONE)):
             sources.append((backward.in_timeline(self.host), self.op_of_event))
         if self._trace:
-            sources.append((backward.in_execution_trace(self._trace), self.op_of_node))
+            sources.append((backward.in_execution_trace(self._trace), self.op_of_et_node))
         for links, op_of in sources:
             rows = op_of[ints(links)]
             forward[rows[rows != NONE]] = op_of[ints(links.values())][rows != NONE]
@@ -169,8 +169,8 @@ class _Rows:
 
     def comms(self) -> dict[int, Comm]:
         comms = {int(self.op_of_event[event]): comm for event, comm in self.host.comms.items()}
-        for node, comm in self._trace.comms.items() if self._trace else ():
-            op = int(self.op_of_node[node])
+        for et_node, comm in self._trace.comms.items() if self._trace else ():
+            op = int(self.op_of_et_node[et_node])
             comms[op] = merged(comms.get(op, Comm()), comm)
         return comms
 
@@ -181,14 +181,14 @@ def _pick(values: list[T], rows: Ints) -> list[T | None]:
 
 
 def _arguments(
-    trace: ExecutionTrace | None, signature: list[Signature | None], node: Ints, inputs: list[Any], args: list[Any]
+    trace: ExecutionTrace | None, signature: list[Signature | None], et_node: Ints, inputs: list[Any], args: list[Any]
 ) -> tuple[list[Any], list[Any]]:
     """The execution trace's arguments, which are fuller, unless the timeline saw other shapes."""
     if trace is None:
         return inputs, args
     plain = {s for s in set(signature) if s and all(kind.startswith("Tensor(") for kind in s.inputs.types)}
     texts: dict[tuple[Signature, bytes], str | None] = {}
-    for op, (entry, row) in enumerate(zip(signature, node.tolist(), strict=True)):
+    for op, (entry, row) in enumerate(zip(signature, et_node.tolist(), strict=True)):
         seen = inputs[op]
         if entry is None or (seen and seen.shape_key is not None and seen.shape_key != entry.inputs.shape_key):
             continue

@@ -57,25 +57,25 @@ def _preorder(host: HostEvents) -> Ints:
 
 
 @dataclass
-class NodeTree:
+class EtTree:
     """An execution trace's own call tree, by row. A node called by a thread or the root has no parent."""
 
     parent: Ints
     orphan: Bools
-    """Nodes whose parent is not in the file."""
+    """ET nodes whose parent is not in the file."""
     cycles: list[list[int]]
-    """The rows of each ring of nodes that name each other as parents. Each ring is cut at its first row."""
+    """The rows of each ring of ET nodes that name each other as parents. Each ring is cut at its first row."""
     duplicates: Ints
 
 
-def node_tree(trace: ExecutionTrace) -> NodeTree:
+def et_tree(trace: ExecutionTrace) -> EtTree:
     found = np.minimum(np.searchsorted(trace.id, trace.parent_id), len(trace.id) - 1)
     exists = trace.id[found] == trace.parent_id
     parent = np.where(exists & ~trace.structural[found] & ~trace.structural, found, NONE)
     # A killed recorder never writes the root, and a root needs no parent.
     orphan = ~exists & ~trace.structural & (trace.parent_id > 1)
     cycles = _cut_cycles(parent)
-    return NodeTree(parent, orphan, cycles, where(np.diff(trace.id) == 0) + 1)
+    return EtTree(parent, orphan, cycles, where(np.diff(trace.id) == 0) + 1)
 
 
 def _cut_cycles(parent: Ints) -> list[list[int]]:

@@ -81,7 +81,7 @@ def is_triton(name: str) -> bool:
 
 
 def is_operator(name: str) -> bool:
-    """Whether a host op with no execution-trace node is an operator, judged by its name alone."""
+    """Whether a host op with no ET node is an operator, judged by its name alone."""
     return is_triton(name) or (_QUALIFIED.match(name) is not None and not name.startswith(_BOOKKEEPING))
 
 

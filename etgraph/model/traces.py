@@ -83,7 +83,7 @@ class TraceFile:
     warnings: list[str] = field(default_factory=list)
 
 
-class DeviceNode(NamedTuple):
+class DeviceEtNode(NamedTuple):
     """Device work in a Chakra file, which has a duration but no start."""
 
     name: str
@@ -95,7 +95,7 @@ class DeviceNode(NamedTuple):
 
 @dataclass(kw_only=True)
 class ExecutionTrace(TraceFile):
-    """Nodes in order of id, which is the order in which they were entered."""
+    """ET nodes in order of id, which is the order in which they were entered."""
 
     chakra: bool = False
     id: Ints
@@ -106,13 +106,13 @@ class ExecutionTrace(TraceFile):
     tid: Ints
     fw_tid: Ints
     structural: Bools
-    """The root and the thread nodes, which are not ops."""
+    """The root and the thread ET nodes, which are not ops."""
     signature: list[Signature]
     inputs: list[bytes]
     outputs: list[bytes]
     comms: dict[int, Comm]
     self_ns: Ints | None = None
-    device_nodes: list[DeviceNode] = field(default_factory=list)
+    device_et_nodes: list[DeviceEtNode] = field(default_factory=list)
     continues: Bools | None = None
     """In a Chakra file: the second and later pieces of an op that the converter split."""
     stale_parents: bool = False

@@ -58,6 +58,9 @@ def ask(
         notes += _unlike(selection.runs)
     if query.advice or query.name in _WITHOUT_DOUBTS:
         notes += _in_doubt(connection, selection)
+    if query.name == "queue-depth":
+        lacking = filter(None, (lacks_detail(run, selection.rank) for run in selection.runs))
+        notes += [f"Launch delays need every op. {note}" for note in lacking][:_NAMED]
     if query.advice or query.name == FINDINGS_QUERY:
         rules = [query] if query.advice else [entry for entry in catalogue.values() if entry.advice]
         checks = plan_checks(rules, params, selection.step)

@@ -20,7 +20,7 @@ _FIELD = re.compile(r"(needs|advice|table|param|column)\b\s*([^:=]*?)\s*(?:=\s*(
 _MISSPELT = re.compile(r"(params?|columns?|needs?|advices?)\b|[a-z_]+( \w+)?( = \S+)?:( |$)")
 _NOT_CODE = re.compile(r"//[^\n]*|/\*.*?\*/|'(?:[^'\\]|\\.)*'|\"(?:[^\"\\]|\\.)*\"|`[^`]*`", re.DOTALL)
 _EVENTS = re.compile(
-    r":(Op|Operator|Annotation|Runtime|Frame|Comm|Loader|Kernel|Tensor|Gap)\s*\{\s*run_id|:(HAS_KERNEL|DATAFLOW)\]->"
+    r":(Op|Operator|Annotation|Runtime|Frame|Comm|Loader|Kernel|Tensor|Gap)\s*\{\s*run_id|:(HAS_KERNEL|HAS_THREAD|DATAFLOW)\]->"
 )
 _NAME = re.compile(r"[A-Za-z_]\w*")
 

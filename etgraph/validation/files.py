@@ -16,8 +16,8 @@ from etgraph.link.pairing import Pair, pair_files
 from etgraph.model.columns import NONE, where
 from etgraph.model.traces import ExecutionTrace, Timeline
 from etgraph.progress import Reporter
+from etgraph.validation.et_nodes import check_et_nodes, et_node
 from etgraph.validation.events import check_events
-from etgraph.validation.nodes import check_nodes, node
 from etgraph.validation.problems import ERROR, WARNING, grouped
 from etgraph.validation.rows import Row, blank_row, describe
 
@@ -86,7 +86,7 @@ def _checked(file: Trace) -> Row:
 
     problems = [ERROR + without_name(loss) for loss in file.losses]
     problems += [WARNING + without_name(text) for text in file.warnings if not text.startswith(tuple(file.losses))]
-    problems += check_nodes(file) if isinstance(file, ExecutionTrace) else check_events(file)
+    problems += check_et_nodes(file) if isinstance(file, ExecutionTrace) else check_events(file)
     return describe(file) | {"problems": problems}
 
 
@@ -105,7 +105,7 @@ def _check_link(trace: ExecutionTrace, timeline: Timeline, warning: str | None, 
     link = correlate(trace, timeline)
     problems = [WARNING + warning] if warning else []
     unlinked = where((link.event == NONE) & ~trace.structural)
-    problems += grouped(WARNING, "node(s) have no event in the timeline", unlinked, lambda row: node(trace, row))
+    problems += grouped(WARNING, "node(s) have no event in the timeline", unlinked, lambda row: et_node(trace, row))
     errors = []
     try:
         check_pair(link, trace, timeline)

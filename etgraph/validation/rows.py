@@ -51,7 +51,7 @@ def describe(file: ExecutionTrace | Timeline) -> Row:
 
 
 def _of_execution_trace(trace: ExecutionTrace) -> Row:
-    comms = len(trace.comms) or sum(node.comm is not None for node in trace.device_nodes)
+    comms = len(trace.comms) or sum(et_node.comm is not None for et_node in trace.device_et_nodes)
     allows = {
         "call tree": not trace.stale_parents,
         "data flow": any(signature.outputs.slots for signature in set(trace.signature)),
@@ -59,11 +59,11 @@ def _of_execution_trace(trace: ExecutionTrace) -> Row:
     }
     return {
         "kind": "chakra" if trace.chakra else "execution_trace",
-        "nodes": len(trace.id) + len(trace.device_nodes),
+        "nodes": len(trace.id) + len(trace.device_et_nodes),
         "ops": int(np.count_nonzero(~trace.structural)),
         "comms": comms,
         "triton_ops": sum(signature.triton for signature in trace.signature),
-        "kernels": len(trace.device_nodes) if trace.chakra else None,
+        "kernels": len(trace.device_et_nodes) if trace.chakra else None,
         "analyses": [name for name, allowed in allows.items() if allowed],
     }
 

@@ -57,7 +57,7 @@ def test_a_truncated_file_needs_salvage():
     with pytest.raises(TraceError, match=r"truncated at byte \d+.*--salvage"):
         read(CURRENT[:-5])
     trace = read(CURRENT[:-5], salvage=True)
-    assert (trace.partial, len(trace.id), len(trace.device_nodes)) == (True, 5, 1)
+    assert (trace.partial, len(trace.id), len(trace.device_et_nodes)) == (True, 5, 1)
 
 
 def test_a_real_renumbered_file_keeps_every_node(corpus):

@@ -85,3 +85,13 @@ def test_a_released_backup_takes_new_runs(restored, tmp_path):
     assert [row["critical_ns"] for row in store.query("critical-path", runs="later")] == [10_000]
     store.remove("later")
     assert len(store.runs()) == len(frozen["query runs"])
+
+
+def test_a_run_of_the_first_release_is_out_of_date_and_needs_its_files(restored):
+    store, frozen = restored
+    listed = store.runs().rows
+    assert {(row["version"], row["out_of_date"]) for row in listed} == {("0.1.0", True)}
+    with pytest.raises(etgraph.UsageError, match=r"release 0\.1\.0, which kept no files.*etgraph ingest PATH"):
+        store.rebuild(listed[0]["run"])
+    assert len(store.rebuild(None).notes) == len(frozen["query runs"])
+    assert store.runs().rows == listed

@@ -200,3 +200,31 @@ def test_routing_works_with_the_portable_writer_only(store, tmp_path):
         assert routed.ingest(chain(5).write(tmp_path), run="routed")[0]["ops"] == 6
         assert routed.query("critical-path", runs="routed")[0]["critical_ns"] == 50_000
         routed.remove("routed")
+
+
+def test_a_users_indexes_are_kept_up(store, ingest):
+    indexes = {
+        "INDEX mine_0 FOR (o:Op) ON (o.signature, o.name)": (
+            "MATCH (o:Op) USING INDEX o:Op(signature, name) WHERE o.signature >= 0 AND o.name = 'test::indexed'"
+        ),
+        "TEXT INDEX mine_1 FOR (o:Operator) ON (o.name)": (
+            "MATCH (o:Operator) USING TEXT INDEX o:Operator(name) WHERE o.name CONTAINS '::indexed'"
+        ),
+        "INDEX mine_2 FOR ()-[c:CRITICAL]-() ON (c.dur_ns)": (
+            "MATCH ()-[c:CRITICAL]->() USING INDEX c:CRITICAL(dur_ns) WHERE c.dur_ns = 777000"
+        ),
+    }
+    t = Trace()
+    with t.step(1):
+        for _ in range(5):
+            t.call("test::indexed", t.tensor(4), us=777, schema="test::indexed(Tensor x) -> Tensor")
+    ingest(chain(1))
+    try:
+        for index in indexes:
+            store.cypher(f"CREATE {index}", write=True)
+        store.cypher("CALL db.awaitIndexes()")
+        ingest(t)
+        assert [store.cypher(f"{match} RETURN count(*) AS n")[0]["n"] for match in indexes.values()] == [5, 5, 5]
+    finally:
+        for number in range(len(indexes)):
+            store.cypher(f"DROP INDEX mine_{number} IF EXISTS", write=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 from etgraph.formats.arguments import as_list, at
 from etgraph.formats.execution_trace import schema_version
-from etgraph.link.nesting import NodeTree, node_tree
+from etgraph.link.nesting import EtTree, et_tree
 from etgraph.model import names
 from etgraph.model.columns import NONE, Bools, where
 from etgraph.model.traces import ExecutionTrace
@@ -18,7 +18,7 @@ _TENSOR_FIELDS = [int, int, int, int, int, str]
 _RING_MEMBERS_NAMED = 10
 
 
-def check_nodes(trace: ExecutionTrace) -> list[str]:
+def check_et_nodes(trace: ExecutionTrace) -> list[str]:
     unnamed = [row for row, signature in enumerate(trace.signature) if not signature.name]
     return [
         *_check_tree(trace),
@@ -28,24 +28,24 @@ def check_nodes(trace: ExecutionTrace) -> list[str]:
     ]
 
 
-def node(trace: ExecutionTrace, row: int) -> str:
+def et_node(trace: ExecutionTrace, row: int) -> str:
     return f"node {trace.id[row]} {quoted(trace.signature[row].name)}"
 
 
 def _check_tree(trace: ExecutionTrace) -> list[str]:
-    tree = node_tree(trace)
+    tree = et_tree(trace)
 
     def with_parent(row: int) -> str:
         parent = trace.parent_id[row]
-        return f"{node(trace, row)} names {'no parent' if parent == NONE else f'parent {parent}'}"
+        return f"{et_node(trace, row)} names {'no parent' if parent == NONE else f'parent {parent}'}"
 
     def ring(index: int) -> str:
         return "nodes " + ", ".join(map(str, trace.id[tree.cycles[index][:_RING_MEMBERS_NAMED]].tolist()))
 
-    # A converter drops nodes on purpose, and a damaged file has its own error already.
+    # A converter drops ET nodes on purpose, and a damaged file has its own error already.
     lost = _lost_parents(trace, tree) & (not trace.chakra and not trace.partial)
     return [
-        *grouped(ERROR, "node(s) have a duplicate id", tree.duplicates, lambda row: node(trace, row)),
+        *grouped(ERROR, "node(s) have a duplicate id", tree.duplicates, lambda row: et_node(trace, row)),
         *grouped(ERROR, "node(s) have a missing parent", where(lost), with_parent),
         *grouped(
             WARNING,
@@ -57,8 +57,8 @@ def _check_tree(trace: ExecutionTrace) -> list[str]:
     ]
 
 
-def _lost_parents(trace: ExecutionTrace, tree: NodeTree) -> Bools:
-    """Nodes that name no parent, or one that cannot have existed.
+def _lost_parents(trace: ExecutionTrace, tree: EtTree) -> Bools:
+    """ET nodes that name no parent, or one that cannot have existed.
 
     Ids are given out on entry, so a parent's is not above the last. Any other absence occurs in sound files: PyTorch
     never writes an op that ends by an exception, which is how non-reentrant checkpointing stops a recomputation.
@@ -88,13 +88,13 @@ def _check_arguments(trace: ExecutionTrace) -> list[str]:
             ERROR,
             "node(s) have values, shapes and types of unequal length",
             list(unequal),
-            lambda row: f"{node(trace, row)} {unequal[row]}",
+            lambda row: f"{et_node(trace, row)} {unequal[row]}",
         ),
         *grouped(
             ERROR,
             "node(s) have a malformed tensor, not [id, storage, offset, elements, item size, device]",
             list(malformed),
-            lambda row: f"{node(trace, row)}, {malformed[row]}",
+            lambda row: f"{et_node(trace, row)}, {malformed[row]}",
         ),
     ]
 
@@ -113,7 +113,7 @@ def _check_collectives(trace: ExecutionTrace) -> list[str]:
         and not _has_group_arguments(trace.signature[row].inputs.types, version)
     ]
     what = f"collective(s) lack the process-group arguments that schema {trace.schema or '1.0.1'} requires"
-    return grouped(ERROR, what, lacking, lambda row: node(trace, row))
+    return grouped(ERROR, what, lacking, lambda row: et_node(trace, row))
 
 
 def _has_group_arguments(types: tuple[str, ...], version: tuple[int, int, int]) -> bool:
