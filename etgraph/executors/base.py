@@ -46,7 +46,7 @@ class Executor(ABC):
 
 @contextmanager
 def without_collection() -> Iterator[None]:
-    """Millions of small objects are made and none forms a cycle, so the collector would only halve the speed."""
+    """Millions of small objects are made and few form cycles, so the collector would only halve the speed."""
     enabled = gc.isenabled()
     gc.disable()
     try:

@@ -59,6 +59,8 @@ class LocalExecutor(Executor):
                 for small, large in task(*map(_value, arguments)):
                     held = self._small or large is None or (room := room - 1) >= 0
                     results[-1].append((small, _Held(large) if held else _spill(large, self._folder())))
+                if len(calls) > _FEW:
+                    _collect_new()
                 done(number)
         return results
 
@@ -117,7 +119,15 @@ class LocalExecutor(Executor):
 
 def _call(task: Task[T], arguments: Sequence[Any], folder: Path) -> list[tuple[T, Kept]]:
     results = task(*map(_value, arguments))
-    return [(small, _Held() if large is None else _spill(large, folder)) for small, large in results]
+    try:
+        return [(small, _Held() if large is None else _spill(large, folder)) for small, large in results]
+    finally:
+        _collect_new()
+
+
+def _collect_new() -> None:
+    """The driver leaves what it sent in cycles. With the collector off, all of one call's objects are still young."""
+    gc.collect(0)
 
 
 def _spill(value: object, folder: Path) -> Kept:

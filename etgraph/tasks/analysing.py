@@ -26,7 +26,7 @@ from etgraph.tasks.recipe import AUTO, Recipe
 
 T = TypeVar("T")
 
-_LISTED_SKIPS = 5
+_LISTED = 5
 
 
 class Phases(dict[str, float]):
@@ -100,7 +100,7 @@ class Analyser:
         unused = [text for text in self.recipe.comm_kernels if not any(text in own for own in used)]
         warnings += [f"--comm-kernel {text!r} matches no kernel." for text in unused]
         steps, detail = job_steps(joined, [own.job for own in traced]), self._detailed_ranks(outlines, joined)
-        warnings = list(dict.fromkeys(warnings + joined.warnings))
+        warnings = _folded(warnings + joined.warnings, {header.file for header in read})
         return Analysed(outlines, ids, traced, kept, joined, steps, detail, sources, warnings)
 
     def _scan(self, files: Sequence[File], origin: str) -> list[dict[Header, Kept]]:
@@ -114,10 +114,10 @@ class Analyser:
             calls = [(file, self.recipe, progress if here else None) for file in files]
             results = self.executor.map(stages.scan, calls, lambda number: progress(0 if here else files[number].size))
         skipped = [found for own in results for found, _ in own if isinstance(found, NotATrace)]
-        for reason in skipped[:_LISTED_SKIPS]:
+        for reason in skipped[:_LISTED]:
             self.reporter.note(reason.brief)
-        if len(skipped) > _LISTED_SKIPS:
-            self.reporter.note(f"Skipped {len(skipped) - _LISTED_SKIPS:,} more files that are not traces.")
+        if len(skipped) > _LISTED:
+            self.reporter.note(f"Skipped {len(skipped) - _LISTED:,} more files that are not traces.")
         by_file = [{found: kept for found, kept in own if isinstance(found, Header)} for own in results]
         if not any(by_file):
             raise TraceError(
@@ -149,3 +149,15 @@ class Analyser:
         if AUTO in self.recipe.detail:
             chosen |= notable_ranks(outlines, joined)
         return sorted(chosen) if 0 < len(chosen) < len(joined.offsets) else None
+
+
+def _folded(warnings: list[str], files: set[str]) -> list[str]:
+    """What is said of many files in the same words is said once."""
+    alike: dict[str, list[str]] = {}
+    for warning in dict.fromkeys(warnings):
+        file, _, text = warning.partition(": ")
+        alike.setdefault(text if file in files else warning, []).append(warning)
+    folded = []
+    for own in alike.values():
+        folded += own if len(own) <= _LISTED else [f"{own[0]} The same goes for {len(own) - 1:,} more files."]
+    return folded

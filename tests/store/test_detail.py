@@ -88,3 +88,9 @@ def test_what_needs_another_ranks_ops_names_the_remedy(store, runs, tmp_path):
 def test_a_bad_choice_is_refused(store, runs, detail, complaint):
     with pytest.raises(etgraph.UsageError, match=complaint):
         store.ingest(runs[0], run="never", detail=detail)
+
+
+def test_of_ranks_that_are_equally_late_the_one_that_is_named_is_kept(store, ingest):
+    run = ingest(*job(8, late=(2, 5, 6)), detail="auto")
+    assert store.query("stragglers", runs=run)[0]["rank"] == 2
+    assert 2 in store.runs(run)[0]["detailed_ranks"]
