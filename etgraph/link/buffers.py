@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
-from bisect import bisect_left, bisect_right
+from bisect import bisect_left, bisect_right, insort
+from collections.abc import Iterator
 from functools import lru_cache
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 from etgraph.model.traces import Slot
 
+FAN_IN = 32
+"""A read of this many writes always depends on each of them."""
+WIDE_READS = 8
+"""How often each write of a buffer can be part of a wider read, on average, before its writes are chained."""
 _ENDLESS = 2**80
 
 
@@ -50,17 +56,69 @@ def footprint(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, tu
 class Version:
     """The contents that one write left. `value` is its row among the stored values, once it has one."""
 
-    __slots__ = ("read", "value", "view", "writer")
+    __slots__ = ("order", "read", "value", "view", "writer")
 
     def __init__(self, view: View, writer: int | None) -> None:
         self.view = view
         self.writer = writer
         self.value: int | None = None
         self.read = False
+        self.order = 0
+        """Its place among its buffer's writes."""
+
+
+class _Stripes:
+    """Writes with holes. They hide nothing beneath them, so they lie on top of a buffer's solid pieces."""
+
+    def __init__(self) -> None:
+        self.versions: dict[tuple[int, int, object], Version] = {}
+        # By period and width: where in the period each begins, and its key.
+        self._phases: dict[tuple[int, int], list[tuple[int, int, int]]] = {}
+
+    def put(self, version: Version, stripe: tuple[int, int]) -> Version | None:
+        """Returns the version that it replaces."""
+        low, high = version.view.low, version.view.high
+        replaced = self.versions.get((low, high, stripe))
+        self.versions[low, high, stripe] = version
+        if replaced is None:
+            insort(self._phases.setdefault(stripe, []), (low % (stripe[0] or 1), low, high))
+        return replaced
+
+    def drop_within(self, view: View) -> list[Version]:
+        gone = []
+        for stripe, entries in self._phases.items():
+            gone += [(low, high, stripe) for _, low, high in entries if view.low <= low and high <= view.high]
+            entries[:] = [entry for entry in entries if entry[1] < view.low or view.high < entry[2]]
+        self._phases = {stripe: entries for stripe, entries in self._phases.items() if entries}
+        return [self.versions.pop(key) for key in gone]
+
+    def overlapping(self, view: View) -> Iterator[Version]:
+        for stripe, entries in self._phases.items():
+            period, width = stripe
+            spans = [range(len(entries))]
+            if view.stripe and view.stripe[0] == period > 0 and width + view.stripe[1] <= period:
+                first = (view.low - width + 1) % period
+                end = first + width + view.stripe[1] - 1
+                spans = [range(bisect_left(entries, (first,)), bisect_left(entries, (end,)))]
+                spans.append(range(bisect_left(entries, (end - period,))))
+            found = (self.versions[entries[at][1], entries[at][2], stripe] for span in spans for at in span)
+            yield from (version for version in found if version.view.may_overlap(view))
 
 
 class Buffer:
-    __slots__ = ("_bounds", "_pieces", "_striped", "dtypes", "number", "size", "tensor_ids")
+    __slots__ = (
+        "_bounds",
+        "_chain",
+        "_linked",
+        "_pieces",
+        "_stripes",
+        "_wide",
+        "_writes",
+        "dtypes",
+        "number",
+        "size",
+        "tensor_ids",
+    )
 
     def __init__(self, number: int, first: Version, size: int | None) -> None:
         self.number = number
@@ -70,36 +128,61 @@ class Buffer:
         self.tensor_ids = {first.view.tensor_id}
         self._bounds = [0, _ENDLESS]
         self._pieces = [first]
-        # A write with holes hides nothing beneath it, so it lies on top of the solid pieces.
-        self._striped: dict[tuple[int, int, object], Version] = {}
+        self._stripes: _Stripes | None = None
+        self._writes = self._wide = self._linked = 0
+        self._chain: list[Version] | None = None
 
     def versions(self) -> list[Version]:
-        return [*self._pieces, *self._striped.values()]
+        return [*self._pieces, *(self._stripes.versions.values() if self._stripes else ())]
 
     def visible(self, view: View) -> list[Version]:
-        exact = self._striped.get((view.low, view.high, view.stripe)) if view.stripe else None
-        striped = [version for version in self._striped.values() if version.view.may_overlap(view)]
-        if striped == [exact] and exact is not None and self._newest_under(view, exact):
-            return striped
-        if len(self._pieces) == 1:
-            return self._pieces + striped
-        pieces = self._pieces[bisect_right(self._bounds, view.low) - 1 : bisect_left(self._bounds, view.high)]
-        return [*dict.fromkeys(pieces), *striped]
+        """The writes that a read depends on. In a chained buffer, one stands for many: see `new_links`."""
+        if self._stripes is None and len(self._pieces) == 1:
+            return self._pieces[:]
+        found = self._under(view, FAN_IN + 1 if self._chain else None)
+        if len(found) <= FAN_IN:
+            return found
+        if not self._chain:
+            self._wide += len(found)
+            if self._wide <= WIDE_READS * self._writes:
+                return found
+            self._chain = sorted({own for own in self.versions() if own.writer is not None}, key=lambda v: v.order)
+        recent = self._chain[-FAN_IN:]
+        return [next((own for own in reversed(recent) if own.view.may_overlap(view)), recent[0])]
 
-    def _newest_under(self, view: View, version: Version) -> bool:
-        pieces = self._pieces[bisect_right(self._bounds, view.low) - 1 : bisect_left(self._bounds, view.high)]
-        return all((piece.value or 0) <= (version.value or 0) for piece in pieces)
+    def new_links(self) -> list[tuple[Version, Version]]:
+        """Each write of a chained buffer with the next, through which all reach the readers of the latest."""
+        if not self._chain:
+            return []
+        links, self._linked = list(pairwise(self._chain[self._linked :])), len(self._chain) - 1
+        return links
+
+    def _under(self, view: View, most: int | None) -> list[Version]:
+        """With `most`, the search may end once it has found so many."""
+        first, end = bisect_right(self._bounds, view.low) - 1, bisect_left(self._bounds, view.high)
+        # Each write splits at most one piece in two, so twice as many pieces are enough.
+        pieces = list(dict.fromkeys(self._pieces[first : end if most is None else min(end, first + 2 * most)]))
+        if self._stripes is None:
+            return pieces
+        striped = list(islice(self._stripes.overlapping(view), most))
+        if len(striped) == 1 and (most is None or len(pieces) < most):
+            own = striped[0]
+            same = (own.view.low, own.view.high, own.view.stripe) == (view.low, view.high, view.stripe)
+            if same and all(piece.order < own.order for piece in pieces):
+                return striped
+        return pieces + sorted(striped, key=lambda version: version.order)
 
     def write(self, version: Version) -> list[Version]:
         """Record a write. Returns the versions of which it leaves nothing."""
         view = version.view
+        self._writes = version.order = self._writes + 1
+        if self._chain:
+            self._chain.append(version)
         if view.stripe:
-            key = (view.low, view.high, view.stripe)
-            replaced = self._striped.get(key)
-            self._striped[key] = version
+            self._stripes = self._stripes or _Stripes()
+            replaced = self._stripes.put(version, view.stripe)
             return [replaced] if replaced else []
-        covered = [key for key in self._striped if view.low <= key[0] and key[1] <= view.high]
-        gone = [self._striped.pop(key) for key in covered]
+        gone = self._stripes.drop_within(view) if self._stripes else []
         first, last = bisect_right(self._bounds, view.low) - 1, bisect_left(self._bounds, view.high) - 1
         old = self._pieces[first : last + 1]
         bounds, pieces = [view.low], [version]
@@ -108,4 +191,7 @@ class Buffer:
         if view.high < self._bounds[last + 1]:
             bounds, pieces = [*bounds, view.high], [*pieces, old[-1]]
         self._bounds[first : last + 1], self._pieces[first : last + 1] = bounds, pieces
+        if self._chain and len(self._pieces) + len(self._stripes.versions if self._stripes else ()) <= FAN_IN:
+            # It was cleared, so what comes next does not depend on the chain.
+            self._chain, self._linked = None, 0
         return gone + [piece for piece in old if view.low <= piece.view.low and piece.view.high <= view.high]

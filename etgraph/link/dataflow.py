@@ -59,7 +59,7 @@ def trace_flow(trace: ExecutionTrace, calls: Iterable[tuple[int, int, list[int] 
             tracker.notice(et_node)
         else:
             tracker.apply(op, et_node, below)
-    return tracker.flow
+    return tracker.finish()
 
 
 class _Tracker:
@@ -69,6 +69,14 @@ class _Tracker:
         self._buffers: dict[tuple[str, int], Buffer] = {}
         self._allocations = 0
         self._allocates: dict[Signature, bool] = {}
+        self._order: dict[int, int] = {}
+
+    def finish(self) -> DataFlow:
+        flow = self.flow
+        if flow.chained:
+            flow.chained -= set(flow.feeds)
+            flow.feeds = sorted([*flow.feeds, *sorted(flow.chained)], key=lambda pair: self._order[pair[1]])
+        return flow
 
     def notice(self, et_node: int) -> None:
         for view in views_of(loads(self._trace.inputs[et_node]), self._trace.signature[et_node].inputs.slots):
@@ -96,6 +104,7 @@ class _Tracker:
         if effects.inert or (not changed and not fresh and (aliases or effects.may_alias)):
             self._alias(signature, inputs, aliases, fresh)
             return
+        self._order[op] = len(self._order)
         feeders: dict[int, None] = {}
         for view in inputs:
             if view.slot.path[0] not in effects.unread:
@@ -190,6 +199,9 @@ class _Tracker:
             self.flow.reads.append(_access(op, version.value, view, version.view))
             if version.writer is not None and version.writer != op:
                 feeders[version.writer] = None
+        for earlier, later in buffer.new_links():
+            if earlier.writer is not None and later.writer is not None and earlier.writer != later.writer:
+                self.flow.chained.add((earlier.writer, later.writer))
 
     def _write(self, op: int, view: View, buffer: Buffer | None, *, in_place: bool) -> None:
         version = Version(view, op)

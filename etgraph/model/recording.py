@@ -158,6 +158,8 @@ class DataFlow:
     writes: list[Access] = field(default_factory=list)
     feeds: list[tuple[int, int]] = field(default_factory=list)
     """(writer, reader), in the readers' program order."""
+    chained: set[tuple[int, int]] = field(default_factory=set)
+    """Those of `feeds` that only join two writes of a chained buffer."""
 
 
 @dataclass

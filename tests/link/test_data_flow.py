@@ -5,6 +5,9 @@ from builder import Trace
 from formats.loading import DATA, feeds, rank_of, ranks_in
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from store import shapes
+
+from etgraph.link import buffers
 
 VIEW = "aten::view(Tensor(a) self) -> Tensor(a)"
 IN_PLACE = "aten::op_(Tensor(a!) self, Tensor other) -> Tensor(a!)"
@@ -251,3 +254,50 @@ def test_contiguous_views_give_exactly_the_models_edges(program):
 def test_views_with_holes_never_lose_an_edge(program):
     found, expected = run_against_model(program)
     assert found >= expected
+
+
+def reachable(edges):
+    """Each op with all that it depends on. Ops are numbered in program order."""
+    before = defaultdict(set)
+    for writer, reader in sorted(edges, key=lambda edge: edge[1]):
+        before[reader] |= {writer} | before[writer]
+    return {(writer, reader) for reader, writers in before.items() for writer in writers}
+
+
+@settings(max_examples=150)
+@given(programs(_RANGE), st.integers(1, 2))
+def test_chaining_never_loses_a_dependency(program, fan_in):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(buffers, "FAN_IN", fan_in)
+        patch.setattr(buffers, "WIDE_READS", 0)
+        found, expected = run_against_model(program)
+    assert all(writer < reader for writer, reader in found)
+    assert reachable(found) >= expected
+
+
+@pytest.mark.parametrize("shape", [shapes.cache_rows, shapes.cache_columns])
+def test_a_cache_has_exact_edges_while_it_is_small_and_linear_ones_later(shape):
+    def flow(rows):
+        return rank_of(shape(rows)[0].execution_trace()).flow
+
+    def by_copies(edges):
+        """Op 0 makes the cache; row i is written by op 2i + 1, and read by the next."""
+        return {(writer, reader) for writer, reader in edges if writer % 2 and not reader % 2}
+
+    def exact(rows):
+        return {(2 * written + 1, 2 * read + 2) for read in range(rows) for written in range(read + 1)}
+
+    small, large = flow(30), flow(400)
+    assert (by_copies(small.feeds), small.chained) == (exact(30), set())
+    assert by_copies(reachable(large.feeds)) == exact(400)
+    assert len(large.feeds) == len(set(large.feeds)) < 6 * 400 > len(large.reads)
+
+
+def test_rows_that_are_read_once_are_never_chained(t):
+    table = make(t, "zeros", 100, 8)
+    for _ in range(12):
+        for row in range(100):
+            view = t.view(table, 8, offset=8 * row)
+            t.call("aten::fill_", view, out=view, schema=IN_PLACE)
+        t.call("aten::sum", table)
+    assert edges(t) == ["fill_>sum"] * 1200
