@@ -5,15 +5,17 @@ from __future__ import annotations
 import os
 import shutil
 import subprocess
+from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from etgraph.errors import ServerError, UsageError
-from etgraph.server import logs
+from etgraph.server import logs, process
 from etgraph.server.files import sha256_of
 from etgraph.server.home import DATABASE, Home
 from etgraph.server.installation import Installation
 
+_PARTIAL = ".etgraph-backup."
 # A dump has no checksum of its own. Ours is a Zstandard skippable frame, so `neo4j-admin` still loads the file.
 _LABEL = b"etgraph-sha256:"
 _DIGEST_LENGTH = 64
@@ -30,7 +32,8 @@ def check_target(file: Path) -> None:
 
 def dump(home: Home, installation: Installation, file: Path) -> None:
     """Write the store to `file`, which appears only when complete."""
-    partial = file.with_name(f".etgraph-backup.{os.urandom(4).hex()}.part")
+    partial = file.with_name(f"{_PARTIAL}{os.urandom(4).hex()}.part")
+    home.backup_link.symlink_to(partial)
     try:
         with partial.open("xb") as output:
             if failure := _admin(home, installation, ["dump", "--to-stdout"], stdout=output):
@@ -48,7 +51,26 @@ def dump(home: Home, installation: Installation, file: Path) -> None:
     except OSError as error:
         raise ServerError(f"Cannot write {file}: {error.strerror}. Choose another folder.") from error
     finally:
-        partial.unlink(missing_ok=True)
+        clear_dump(home)
+
+
+def clear_dump(home: Home) -> None:
+    """Delete the unfinished file of a backup. If the backup was killed, its tool may still be writing."""
+    if home.backup_link.is_symlink():
+        end_tools(home)
+        if (partial := home.backup_link.readlink()).name.startswith(_PARTIAL):
+            with suppress(OSError):
+                partial.unlink()
+        home.backup_link.unlink()
+
+
+def end_tools(home: Home) -> None:
+    for pid in process.find_by_marker(marker := _marker(home)):
+        process.terminate(home, pid, marker, gently=False)
+
+
+def _marker(home: Home) -> str:
+    return f"{process.marker(home)}-tool"
 
 
 def verify(file: Path) -> bool:
@@ -113,7 +135,7 @@ def _admin(
     """Run a `neo4j-admin database` command, and return the reason if it fails."""
     tool = ["-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xlog:disable", "org.neo4j.cli.AdminTool"]
     done = subprocess.run(
-        installation.command(*tool, "database", *arguments, DATABASE),
+        installation.command(_marker(home), *tool, "database", *arguments, DATABASE),
         env={**installation.environment(), "NEO4J_HOME": str(home.neo4j), "NEO4J_CONF": str(home.neo4j / "conf")},
         stdin=stdin,
         stdout=stdout,

@@ -9,11 +9,12 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from http.client import HTTPException
 from pathlib import Path
+from typing import BinaryIO
 from urllib.error import HTTPError, URLError
 
 from etgraph.errors import ServerError
 from etgraph.server.jars import Jar
-from etgraph.server.repository import Client, choose_repository
+from etgraph.server.repository import Client, choose_repository, places_of
 
 # Most jars are small, so round trips rather than bandwidth set the pace.
 _CONNECTIONS = 8
@@ -90,11 +91,17 @@ class _Download:
             finally:
                 partial.unlink(missing_ok=True)
 
+    def _open(self, jar: Jar) -> BinaryIO:
+        remote, local = places_of(jar)
+        if local and jar.is_intact(local):
+            return local.open("rb")
+        return self._client.open(remote, _TIMEOUT_S if self._patient else _IMPATIENT_TIMEOUT_S)
+
     def _verified_chunks(self, jar: Jar) -> Iterator[bytes]:
         digest = hashlib.sha256()
         left = jar.size
         try:
-            with self._client.open(jar.repository_path, _TIMEOUT_S if self._patient else _IMPATIENT_TIMEOUT_S) as body:
+            with self._open(jar) as body:
                 while left and not self._cancelled.is_set() and (chunk := body.read(min(left, 1 << 17))):
                     digest.update(chunk)
                     left -= len(chunk)

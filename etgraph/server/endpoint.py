@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from etgraph.errors import ServerError
 
@@ -27,6 +28,8 @@ class Endpoint:
     database: str | None = None
     browser_url: str | None = None
     private: bool = False
+    home: Path | None = None
+    """The folder of a private server."""
 
 
 def external_endpoint() -> Endpoint:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from etgraph.errors import ServerError
@@ -54,6 +54,14 @@ def exclusively(lock_file: Path, reporter: Reporter, waiting_for: str) -> Iterat
         yield
     finally:
         lock.release()
+
+
+def unless_locked(lock_file: Path, work: Callable[[], None]) -> None:
+    """Do `work` under the lock, if that is free now."""
+    import filelock
+
+    with suppress(filelock.Timeout), filelock.FileLock(lock_file, timeout=0):
+        work()
 
 
 @contextmanager

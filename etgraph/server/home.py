@@ -57,6 +57,20 @@ class Home:
         return self.neo4j / "data.replaced"
 
     @property
+    def staging(self) -> Path:
+        """The home into which a backup is unpacked, on the store's disk so that it can be renamed into place."""
+        return self.neo4j / "restore"
+
+    @property
+    def backup_link(self) -> Path:
+        """Leads to the unfinished file while a backup is written."""
+        return self.neo4j / "run" / "backup"
+
+    def has_leftovers(self) -> bool:
+        """Of a backup or restore that was killed, or is under way."""
+        return any(map(os.path.lexists, (self.staging, self.backup_link, self.replaced_data)))
+
+    @property
     def log_file(self) -> Path:
         """What the server has printed since it was last started."""
         return self.neo4j / "logs" / "console.log"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from etgraph.errors import ServerError
 from etgraph.progress import Reporter
 from etgraph.server.fetch import fetch
 from etgraph.server.home import cache_folder
-from etgraph.server.jars import locked
+from etgraph.server.jars import locked, neo4j_version
 from etgraph.server.java import Java, find_java, java_environment
 
 _SERIES = "5.26"
@@ -47,7 +46,7 @@ def install(reporter: Reporter) -> Installation:
         distribution = Path(chosen).expanduser().resolve()
         _check_class_path(distribution, "ETGRAPH_NEO4J_HOME")
         files = sorted(distribution.glob("lib/[!.]*.jar"))
-        version = _version([file.name for file in files])
+        version = neo4j_version(file.name for file in files)
         if not version.startswith(f"{_SERIES}."):
             raise ServerError(
                 f"ETGRAPH_NEO4J_HOME ({distribution}) holds {f'Neo4j {version}' if version else 'no Neo4j jars'}. "
@@ -55,7 +54,7 @@ def install(reporter: Reporter) -> Installation:
             )
         return Installation(java, version, tuple(files), cache, distribution)
     jars = locked("server")
-    version = _version([jar.name for jar in jars])
+    version = neo4j_version(jar.name for jar in jars)
     return Installation(java, version, tuple(fetch(jars, cache, reporter, f"Neo4j {version}")), cache, None)
 
 
@@ -70,10 +69,6 @@ def find_browser(installation: Installation, reporter: Reporter) -> Path | None:
     except ServerError as error:
         reporter.warn(f"Starting without Neo4j Browser. {error}")
         return None
-
-
-def _version(jar_names: list[str]) -> str:
-    return next((found[1] for name in jar_names if (found := re.fullmatch(r"neo4j-kernel-(\d.*)\.jar", name))), "")
 
 
 def _check_class_path(folder: Path, variable: str) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,11 +22,6 @@ class Jar:
     def name(self) -> str:
         return "-".join(self.coordinates.split(":")[1:]) + ".jar"
 
-    @property
-    def repository_path(self) -> str:
-        group, artifact, version = self.coordinates.split(":")[:3]
-        return f"{group.replace('.', '/')}/{artifact}/{version}/{self.name}"
-
     def is_intact(self, file: Path) -> bool:
         try:
             return file.stat().st_size == self.size and sha256_of(file) == self.sha256
@@ -36,3 +33,7 @@ def locked(role: str) -> list[Jar]:
     """The jars of the `server`, the `browser` or the `compiler`."""
     rows = (line.split() for line in _LOCK.read_text().splitlines() if line.startswith(f"{role} "))
     return [Jar(coordinates, int(size), sha256) for _, coordinates, size, sha256 in rows]
+
+
+def neo4j_version(jar_names: Iterable[str]) -> str:
+    return next((found[1] for name in jar_names if (found := re.fullmatch(r"neo4j-kernel-(\d.*)\.jar", name))), "")

@@ -9,10 +9,10 @@ from pathlib import Path
 
 from etgraph.errors import ServerError
 from etgraph.progress import Reporter
-from etgraph.server import class_data, databases, logs, password, process, sharing
+from etgraph.server import class_data, databases, health, logs, password, process, sharing
 from etgraph.server.home import Home
 from etgraph.server.installation import find_browser, install
-from etgraph.server.probe import Answer, probe
+from etgraph.server.probe import QUICK_PROBE_S, Answer, probe
 from etgraph.server.procedures import install_procedures
 from etgraph.server.settings import configure
 from etgraph.server.state import State
@@ -21,6 +21,7 @@ _MAIN_CLASS = "org.neo4j.server.CommunityEntryPoint"
 # Recovery after a crash replays every write since the last checkpoint.
 _START_TIMEOUT_S = 900
 _UNAVAILABLE_TIMEOUT_S = 3
+_PATIENT_PROBE_S = 30
 _PORT_ATTEMPTS = 3
 _PORT_TAKEN = "already in use"
 
@@ -61,6 +62,10 @@ def launch(home: Home, reporter: Reporter) -> State:
         replace(state, pid=None).save(home)
         log = home.read_log()
         attempts += 1
+        if health.died_for_memory(home):
+            raise ServerError(f"Neo4j ran out of memory while it started. {health.more_heap(home)}.")
+        if _PORT_TAKEN not in log and health.is_full(home):
+            raise health.disk_full(home)
         # Another program can take a port between our choosing it and the server's opening it.
         if _PORT_TAKEN not in log or attempts == _PORT_ATTEMPTS:
             raise ServerError(
@@ -77,7 +82,12 @@ def await_ready(home: Home, state: State, reporter: Reporter) -> State | None:
         while process.lock_is_held(home):
             # Until the server says so, whatever listens on its port may be a stranger, who must not get the password.
             if state.ready or "Bolt enabled on" in home.read_log():
-                answer = probe(state.bolt_port, password.require(home))
+                if state.ready and health.has_panicked(home):
+                    raise _give_up_on_database(home, state)
+                full = state.ready and health.is_full(home)
+                answer = probe(state.bolt_port, password.require(home), QUICK_PROBE_S if full else _PATIENT_PROBE_S)
+                if full and answer is Answer.SILENT:
+                    raise _give_up_on_database(home, state)
                 # The first query warms up while the HTTP port, which may yet turn out taken, is being opened.
                 started = state.ready or " Started." in home.read_log()
                 if answer is Answer.READY and started:
@@ -99,10 +109,12 @@ def await_ready(home: Home, state: State, reporter: Reporter) -> State | None:
 
 def _give_up_on_database(home: Home, state: State) -> DatabaseFailedError:
     debug_log = home.log_file.with_name("debug.log")
-    this_start = home.read_log(debug_log.name).rpartition("Logging config in use")[2]
+    this_start = health.this_start(home)
     if state.pid:
         process.terminate(home, state.pid, state.marker)
     replace(state, pid=None, ready=False).save(home)
+    if health.is_full(home):
+        return DatabaseFailedError(str(health.disk_full(home)))
     return DatabaseFailedError(
         f"Neo4j cannot open the store in {home.root}: {logs.cause(this_start)}. See {debug_log}. Free some disk "
         "space if it is full; if the store is damaged, run `etgraph db restore FILE --overwrite`."

@@ -13,9 +13,9 @@ from pathlib import Path
 
 from etgraph.errors import ServerError, UsageError
 from etgraph.progress import Reporter
-from etgraph.server import databases, password, process, sharing
+from etgraph.server import databases, health, password, process, sharing
 from etgraph.server.endpoint import DEFAULT_USERNAME, Endpoint
-from etgraph.server.files import exclusively, explaining
+from etgraph.server.files import exclusively, explaining, unless_locked
 from etgraph.server.home import DATABASE, Home
 from etgraph.server.probe import Answer, probe
 from etgraph.server.state import State
@@ -53,6 +53,8 @@ class PrivateServer:
         with explaining(self._home.root, "ETGRAPH_HOME"):
             state = self._running()
             if state and state.ready and probe(state.bolt_port, password.require(self._home)) is Answer.READY:
+                if self._home.has_leftovers():
+                    unless_locked(self._home.control_lock, self._clear_leftovers)
                 return self._endpoint(state)
         with self._control(reporter):
             return self._endpoint(self._start(reporter))
@@ -89,11 +91,8 @@ class PrivateServer:
 
     def reset_password(self, reporter: Reporter = _SILENT) -> Endpoint:
         """Restart the server with a new password. The graph is kept; accounts added by hand are not."""
-        from etgraph.server import archive
-
         with self._control(reporter):
             self._stop()
-            archive.settle(self._home)
             password.generate(self._home)
             return self._endpoint(self._start(reporter))
 
@@ -109,7 +108,6 @@ class PrivateServer:
                 raise UsageError(f"There is no store in {self._home.root} to back up. Check ETGRAPH_HOME.")
             installation = install(reporter)
             with self._paused(reporter):
-                archive.settle(self._home)
                 if not self._stopped_cleanly():
                     # Only a start can recover the store of a server that was killed.
                     self._start(reporter)
@@ -144,6 +142,8 @@ class PrivateServer:
         with explaining(self._home.root, "ETGRAPH_HOME"):
             self._home.create()
             with exclusively(self._home.control_lock, reporter, "with the server"):
+                if self._home.has_leftovers():
+                    self._clear_leftovers()
                 yield
 
     @contextmanager
@@ -158,21 +158,26 @@ class PrivateServer:
 
     @contextmanager
     def _staging(self) -> Iterator[PrivateServer]:
-        """An empty home on the same disk as the store, so that its data can be renamed into place."""
-        import shutil
-
-        staging = PrivateServer(self._home.neo4j / "restore")
-
-        def clear() -> None:
-            staging._stop()
-            shutil.rmtree(staging._home.root, ignore_errors=True)
-
-        clear()
+        staging = PrivateServer(self._home.staging)
         staging._home.create()
         try:
             yield staging
         finally:
-            clear()
+            self._clear_leftovers()
+
+    def _clear_leftovers(self) -> None:
+        """The caller holds the control lock, so no other backup or restore is under way."""
+        import shutil
+
+        from etgraph.server import archive
+
+        archive.clear_dump(self._home)
+        if self._home.staging.exists():
+            staging = PrivateServer(self._home.staging)
+            archive.end_tools(staging._home)
+            staging._stop()
+            shutil.rmtree(staging._home.root, ignore_errors=True)
+        archive.settle(self._home)
 
     def _try_out(self, file: Path, reporter: Reporter) -> None:
         """Prove that a store from elsewhere opens, then drop the account made for the trial."""
@@ -197,7 +202,7 @@ class PrivateServer:
         return state is not None and state.ready and " Stopped." in self._home.read_log()
 
     def _start(self, reporter: Reporter) -> State:
-        from etgraph.server import archive, launch
+        from etgraph.server import launch
 
         if state := self._running():
             try:
@@ -208,7 +213,8 @@ class PrivateServer:
                 reporter.warn("Restarting the server, because its database had failed.")
         if self._stop():
             reporter.warn(f"Restarting the server, because its record in {self._home.root} was lost.")
-        archive.settle(self._home)
+        elif health.died_for_memory(self._home):
+            reporter.warn(f"The server last ended for lack of memory. {health.more_heap(self._home)}.")
         return launch.launch(self._home, reporter)
 
     def _stop(self) -> bool:
@@ -229,4 +235,4 @@ class PrivateServer:
 
     def _endpoint(self, state: State) -> Endpoint:
         secret = password.require(self._home)
-        return Endpoint(state.uri, DEFAULT_USERNAME, secret, DATABASE, state.browser_url, private=True)
+        return Endpoint(state.uri, DEFAULT_USERNAME, secret, DATABASE, state.browser_url, True, self._home.root)

@@ -14,7 +14,8 @@ from etgraph.server.state import LOOPBACK
 _VERSION = b"\x00\x00\x00\x05"
 _HANDSHAKE = b"\x60\x60\xb0\x17" + _VERSION + bytes(12)
 _HELLO, _GOODBYE, _RUN, _SUCCESS = 0x01, 0x02, 0x10, 0x70
-_TIMEOUT_S = 30
+QUICK_PROBE_S = 1.0
+"""A healthy server that is not busy answers in a hundredth of this."""
 _FAILED_DATABASE = (b"DatabaseUnavailable", b"DatabaseNotFound", b"Neo.DatabaseError")
 
 
@@ -25,12 +26,12 @@ class Answer(Enum):
     UNAVAILABLE = "cannot open its database"
 
 
-def probe(port: int, password: str) -> Answer:
+def probe(port: int, password: str, timeout_s: float = QUICK_PROBE_S) -> Answer:
     """Log in and run a statement, since the server listens even if its database failed."""
     login = {"user_agent": "etgraph", "scheme": "basic", "principal": DEFAULT_USERNAME, "credentials": password}
     try:
         with socket.socket() as connection, connection.makefile("rb") as replies:
-            connection.settimeout(_TIMEOUT_S)
+            connection.settimeout(timeout_s)
             connection.connect((LOOPBACK, port))
             connection.sendall(_HANDSHAKE)
             if replies.read(4) != _VERSION:

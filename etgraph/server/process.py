@@ -16,11 +16,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from etgraph.errors import ServerError
+from etgraph.server import health
 from etgraph.server.home import Home
 
 # A clean stop flushes the page cache, which may hold gigabytes. Killing after that costs only a recovery.
 _STOP_TIMEOUT_S = 120
 _KILL_TIMEOUT_S = 30
+# There the flush may never end, and the log may have had no room to say so.
+_FULL_DISK_TIMEOUT_S = 3
 
 
 def wait_until(condition: Callable[[], bool], timeout_s: float, interval_s: float = 0.02) -> bool:
@@ -112,15 +115,17 @@ def detach(
     return int(shell.stdout)
 
 
-def terminate(home: Home, pid: int, marker: str) -> None:
+def terminate(home: Home, pid: int, marker: str, *, gently: bool = True) -> None:
     """End the process if it has the marker, and wait until its files and ports are free."""
-    for how, timeout_s in ((signal.SIGTERM, _STOP_TIMEOUT_S), (signal.SIGKILL, _KILL_TIMEOUT_S)):
+    patience_s = _FULL_DISK_TIMEOUT_S if health.is_full(home) else _STOP_TIMEOUT_S
+    asking = [(signal.SIGTERM, patience_s)] if gently and not health.has_panicked(home) else []
+    for how, timeout_s in (*asking, (signal.SIGKILL, _KILL_TIMEOUT_S)):
         if has_marker(pid, marker):
             with suppress(ProcessLookupError):
                 os.kill(pid, how)
                 os.kill(pid, signal.SIGCONT)  # A suspended process would not act on the request.
         if wait_until(lambda: not has_marker(pid, marker), timeout_s):
             # The command line vanishes a moment before the files are closed.
-            wait_until(lambda: not lock_is_held(home), 5)
+            wait_until(lambda: not (gently and lock_is_held(home)), 5)
             return
     raise ServerError(f"The Neo4j server (process {pid}) does not stop. Check that the disk of {home.root} responds.")

@@ -15,7 +15,11 @@ from pathlib import Path
 from urllib.parse import quote, unquote, urlsplit
 from xml.etree import ElementTree
 
+from jgo.constants import MAVEN_CENTRAL_URL
+from jgo.maven import MavenContext
+
 from etgraph.errors import ServerError
+from etgraph.server.jars import Jar
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,14 @@ class Client:
         return response
 
 
+def places_of(jar: Jar) -> tuple[str, Path | None]:
+    """A jar's path in any repository, and where Maven would keep it on this machine."""
+    group, name, version, *classifier = jar.coordinates.split(":")
+    component = MavenContext(offline=True).project(group, name).at_version(version)
+    artifact = component.artifact(*classifier)
+    return (component.path_prefix / artifact.filename).as_posix(), artifact.cached_path
+
+
 def choose_repository() -> Repository:
     """`ETGRAPH_MAVEN_URL`, else the mirror in Maven's `settings.xml`, else Maven's default."""
     if url := os.environ.get("ETGRAPH_MAVEN_URL", "").strip():
@@ -62,8 +74,6 @@ def choose_repository() -> Repository:
             if server.get("id") == mirror.get("id") and "username" in server:
                 login = f"{server['username']}:{server.get('password', '')}"
     else:
-        from jgo.constants import MAVEN_CENTRAL_URL
-
         url, login = MAVEN_CENTRAL_URL, None
     return Repository(url, login, _proxy(_entries(settings, "proxies"), urlsplit(url).hostname or ""))
 

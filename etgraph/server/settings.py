@@ -32,6 +32,14 @@ _DEFAULTS = {
     # Old transaction logs serve only online backups and clusters, and would double the size of the store.
     "db.tx_log.rotation.retention_policy": "keep_none",
     "db.tx_log.preallocate": "false",
+    # A log file goes only at a checkpoint, and by default those are 15 minutes apart, however much is written.
+    "db.checkpoint": "VOLUME",
+    "db.checkpoint.interval.volume": "128m",
+    "db.tx_log.rotation.size": "32m",
+    # Else each query is planned again for ten times as many runs, or a name ten times as long.
+    "internal.cypher.use_parameter_size": "false",
+    # How often time limits are enforced.
+    "db.transaction.monitor.check.interval": "500ms",
     # By default every stop idles for ten seconds after the last connection has closed.
     "internal.dbms.bolt.netty_server_shutdown_quiet_period": "0",
 }
@@ -122,7 +130,8 @@ def _jvm_options(home: Home, values: dict[str, str], additional: list[str]) -> l
     if not any(re.fullmatch(r"-XX:\+Use\w+GC", option) for option in additional):
         options.append("-XX:+UseParallelGC")  # Bulk writes want throughput, not short pauses.
     if _cores() <= _FEW_CORES and not any("Tiered" in option for option in additional):
-        options.append("-XX:TieredStopAtLevel=1")
+        # That option also cuts the room for compiled code to 48 MB, which Neo4j fills.
+        options += ["-XX:TieredStopAtLevel=1", "-XX:ReservedCodeCacheSize=240m"]
     return options + additional
 
 

@@ -102,6 +102,17 @@ def test_racing_fetches_download_each_jar_once(mirror: Mirror, tmp_path: Path) -
     assert sorted(mirror.paths) == ["/m2/x/y/a/1/a-1.jar", "/m2/x/y/b/1/b-1-linux.jar"]
 
 
+def test_a_jar_that_maven_has_here_is_not_downloaded_unless_it_differs(
+    mirror: Mirror, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    monkeypatch.setenv("M2_REPO", str(tmp_path / "m2"))
+    for path, content in (("x/y/a/1/a-1.jar", CONTENT["a-1.jar"]), ("x/y/b/1/b-1-linux.jar", b"c" * 10)):
+        (tmp_path / "m2" / path).parent.mkdir(parents=True)
+        (tmp_path / "m2" / path).write_bytes(content)
+    fetch(JARS, tmp_path, Reporter(), "jars")
+    assert (cached(tmp_path), mirror.paths) == (CONTENT, ["/m2/x/y/b/1/b-1-linux.jar"])
+
+
 def test_faults_are_retried_and_progress_still_adds_up(mirror: Mirror, tmp_path: Path) -> None:
     mirror.faults = ["busy", "cut", "altered"]
     recorder = Recorder()

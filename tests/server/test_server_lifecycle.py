@@ -25,6 +25,7 @@ from etgraph.progress import Reporter
 from etgraph.server import Endpoint, PrivateServer, locate, procedures
 from etgraph.server.home import Home
 from etgraph.server.installation import install
+from etgraph.server.process import wait_until
 
 FUNCTION = """
 package etgraph;
@@ -174,6 +175,40 @@ def test_backup_and_restore(shared: PrivateServer, tmp_path: Path) -> None:
 
     shared.restore(backup, Reporter(), overwrite=True)
     assert ask(endpoint, "MATCH (s:Saved) RETURN s.n") == [1]
+
+
+def test_what_a_killed_backup_or_restore_left_is_cleared(shared: PrivateServer, tmp_path: Path) -> None:
+    home = Home(shared.start(Reporter()).home)
+    environment = {**os.environ, "ETGRAPH_HOME": str(home.root), "NEO4J_URI": ""}
+    command = [sys.executable, "-m", "etgraph", "db", "backup", str(tmp_path / "never.dump")]
+    with subprocess.Popen(command, env=environment) as backup:
+        assert wait_until(lambda: any(tmp_path.iterdir()) and bool(psutil.Process(backup.pid).children()), 60)
+        (tool,) = psutil.Process(backup.pid).children()
+        tool.suspend()
+        backup.kill()
+    shared.start(Reporter())
+    assert not any(tmp_path.iterdir())
+    assert not tool.is_running() or tool.status() == psutil.STATUS_ZOMBIE
+    # A restore unpacks beside a server that goes on running.
+    (home.staging / "server" / "data").mkdir(parents=True)
+    shared.start(Reporter())
+    assert not home.has_leftovers()
+
+
+def test_a_server_whose_database_has_panicked_is_not_waited_for(
+    shared: PrivateServer, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    """On a full disk it neither answers nor stops. A suspended process stands in for that."""
+    shared.start(Reporter())
+    status, signals, send = shared.status(), [], os.kill
+    with status.log_file.with_name("debug.log").open("a") as log:
+        log.write("ERROR [o.n.m.DatabaseHealth] Database panic: The database has encountered a critical error\n")
+    psutil.Process(status.pid).suspend()
+    monkeypatch.setattr(os, "kill", lambda pid, how: (signals.append(how), send(pid, how)))
+    warnings = Warnings()
+    assert ask(shared.start(warnings), "RETURN 1") == [1]
+    assert "database had failed" in warnings.text
+    assert signal.SIGKILL in signals and signal.SIGTERM not in signals
 
 
 def test_a_bad_setting_is_reported_with_its_cause(other: PrivateServer) -> None:

@@ -21,6 +21,7 @@ import org.neo4j.internal.recordstorage.Command;
 import org.neo4j.internal.recordstorage.LogCommandSerialization;
 import org.neo4j.internal.recordstorage.RecordStorageCommandReaderFactory;
 import org.neo4j.internal.recordstorage.RecordStorageEngine;
+import org.neo4j.internal.schema.SchemaDescriptor;
 import org.neo4j.internal.schema.SchemaDescriptorImplementationNode;
 import org.neo4j.kernel.KernelVersion;
 import org.neo4j.kernel.KernelVersionProvider;
@@ -75,7 +76,33 @@ final class Batch {
         return ByteBuffer.wrap((byte[]) bytes).order(ByteOrder.LITTLE_ENDIAN).asLongBuffer();
     }
 
-    /** Returns the new nodes' ids, block after block. */
+    /** Records are written unchecked, so no constraint may cover them. The locks taken here keep that true. */
+    boolean isUnconstrained(List<Map<String, Object>> nodeBlocks, List<Map<String, Object>> relationshipBlocks)
+            throws Exception {
+        IntHashSet labels = new IntHashSet(), types = new IntHashSet();
+        for (Map<String, Object> block : nodeBlocks) {
+            for (Object name : (List<?>) block.get("labels")) {
+                labels.add(kernel.tokenWrite().labelGetOrCreateForName((String) name));
+            }
+        }
+        for (Map<String, Object> block : relationshipBlocks) {
+            types.add(kernel.tokenWrite().relationshipTypeGetOrCreateForName((String) block.get("type")));
+        }
+        labels.each(label -> keepSchemaStill(ResourceType.LABEL, label));
+        types.each(type -> keepSchemaStill(ResourceType.RELATIONSHIP_TYPE, type));
+        List<SchemaDescriptor> guarded = new ArrayList<>();
+        kernel.schemaRead().constraintsGetAll().forEachRemaining(constraint -> guarded.add(constraint.schema()));
+        // A constraint that is still being created has only its index so far.
+        kernel.schemaRead().indexesGetAll().forEachRemaining(index -> {
+            if (index.isUnique()) {
+                guarded.add(index.schema());
+            }
+        });
+        return guarded.stream().noneMatch(schema -> Arrays.stream(schema.getEntityTokenIds())
+                .anyMatch((schema.entityType() == EntityType.NODE ? labels : types)::contains));
+    }
+
+    /** Call isUnconstrained first. Returns the new nodes' ids, block after block. */
     byte[] write(List<Map<String, Object>> nodeBlocks, List<Map<String, Object>> relationshipBlocks) throws Exception {
         List<NodeRecord> created = new ArrayList<>();
         for (Map<String, Object> block : nodeBlocks) {
@@ -100,7 +127,6 @@ final class Batch {
         int[] labels = new int[names.size()];
         for (int i = 0; i < labels.length; i++) {
             labels[i] = kernel.tokenWrite().labelGetOrCreateForName((String) names.get(i));
-            keepSchemaStill(ResourceType.LABEL, labels[i]);
         }
         Arrays.sort(labels);
         IntSet indexed = indexedKeys(EntityType.NODE, labels);
@@ -129,7 +155,6 @@ final class Batch {
     /** An end below zero counts back from -1 through the batch's own nodes. Any other is a stored node's id. */
     private void addRelationships(Map<String, Object> block, List<NodeRecord> created) throws Exception {
         int type = kernel.tokenWrite().relationshipTypeGetOrCreateForName((String) block.get("type"));
-        keepSchemaStill(ResourceType.RELATIONSHIP_TYPE, type);
         IntSet indexed = indexedKeys(EntityType.RELATIONSHIP, type);
         LongBuffer[] ends = {longs(block.get("source")), longs(block.get("target"))};
         Properties.Column[] columns = properties.columns(block.get("columns"));

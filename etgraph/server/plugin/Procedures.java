@@ -8,7 +8,6 @@ import org.neo4j.graphdb.Label;
 import org.neo4j.graphdb.Node;
 import org.neo4j.graphdb.ResourceIterator;
 import org.neo4j.graphdb.Transaction;
-import org.neo4j.graphdb.schema.ConstraintDefinition;
 import org.neo4j.internal.recordstorage.RecordStorageEngine;
 import org.neo4j.kernel.impl.api.KernelTransactionImplementation;
 import org.neo4j.kernel.impl.coreapi.InternalTransaction;
@@ -24,16 +23,10 @@ import org.neo4j.storageengine.api.StorageEngine;
 /** The private server's fast way in. Only etgraph's writer calls it; see store/record_loader.py for the other side. */
 public class Procedures {
     /** The layout of the arguments. A client that finds another number, as after an upgrade, uses plain Cypher. */
-    private static final long PROTOCOL = 1;
-
-    /** The record layout and the commit path are internals of this release line. */
-    private static final String TESTED_RELEASE = "5.26.";
+    private static final long PROTOCOL = 2;
 
     @Context
     public DependencyResolver services;
-
-    @Context
-    public Transaction caller;
 
     public static class Answer {
         public final Object value;
@@ -45,18 +38,16 @@ public class Procedures {
 
     @Procedure(name = "etgraph.protocol", mode = Mode.READ)
     @Description("Internal to etgraph: the version of etgraph.load, or 0 if this database must not use it.")
-    public Stream<Answer> protocol() {
-        boolean usable = Version.getNeo4jVersion().startsWith(TESTED_RELEASE)
+    public Stream<Answer> protocol(@Name("release") String release) {
+        // The record layout and the commit path are internals, and only the client's locked release was tested.
+        boolean usable = Version.getNeo4jVersion().equals(release)
                 && services.resolveDependency(StorageEngine.class) instanceof RecordStorageEngine;
-        // Records are written without checking constraints, so a user's own constraint rules this path out.
-        for (ConstraintDefinition constraint : caller.schema().getConstraints()) {
-            usable &= constraint.getName().startsWith("etgraph");
-        }
         return Stream.of(new Answer(usable ? PROTOCOL : 0));
     }
 
     @Procedure(name = "etgraph.load", mode = Mode.WRITE)
-    @Description("Internal to etgraph: commits one batch of a run. Returns the node ids, or null if the permit is gone.")
+    @Description("Internal to etgraph: commits one batch of a run. Returns the node ids; null if the permit is gone; "
+            + "false if a constraint covers the batch.")
     public Stream<Answer> load(
             @Name("run") long run,
             @Name("permit") long permit,
@@ -71,7 +62,11 @@ public class Procedures {
             var kernel = (KernelTransactionImplementation) ((InternalTransaction) own).kernelTransaction();
             byte[] ids;
             try (var statement = kernel.acquireStatement()) {
-                ids = new Batch(services, kernel).write(nodes, relationships);
+                Batch batch = new Batch(services, kernel);
+                if (!batch.isUnconstrained(nodes, relationships)) {
+                    return Stream.of(new Answer(false));
+                }
+                ids = batch.write(nodes, relationships);
             }
             own.commit();
             return Stream.of(new Answer(ids));
