@@ -63,6 +63,7 @@ class Store:
         sources: bool = True,
         jobs: int | None = None,
         scheduler: str | None = None,
+        loader: str = "auto",
     ) -> Result:
         """Store files, folders or archives as one run, whole or not at all; or only `steps`. Returns its `summary`."""
         from etgraph.formats.sources import find_files, shown
@@ -75,7 +76,7 @@ class Store:
         self._session.catalogue()
         name, chosen = default_name(given) if run is None else run, sorted(map(int, set(steps or ())))
         recipe = Recipe(salvage, step_marker, chosen, _texts(comm_kernels), parse_detail(detail), limits or Limits())
-        request = Request(name, _tags(tags), recipe, replace, None, sources, jobs, scheduler)
+        request = Request(name, _tags(tags), recipe, replace, None, sources, jobs, scheduler, loader)
         notes = ingest(self._session, files, ", ".join(map(shown, given)), request)
         summary = self.query("summary", runs=name)
         return Result(summary.columns, summary.rows, notes)
@@ -89,6 +90,7 @@ class Store:
         steps: Iterable[int] | None = None,
         comm_kernels: Texts = None,
         jobs: int | None = None,
+        loader: str = "auto",
     ) -> Result:
         """Build the runs that match the globs again from their kept files; with None, all that have them.
 
@@ -108,7 +110,7 @@ class Store:
         globs = None if runs is None else _texts(runs)
         if globs == []:
             raise UsageError("Name the runs to build again, or pass --all.")
-        names, notes = rebuild(self._session, globs, changes, jobs)
+        names, notes = rebuild(self._session, globs, changes, jobs, loader)
         listed = self.runs()
         return Result(listed.columns, [row for row in listed if row["run"] in names], notes)
 
@@ -126,16 +128,10 @@ class Store:
 
     def remove(self, runs: str | Iterable[str]) -> list[str]:
         """Delete the runs with exactly these names. Returns the names."""
-        from etgraph.store import lifecycle
-        from etgraph.store.runs import unknown_run
+        from etgraph.tasks.remove import remove
 
-        stored = {run.name: run for run in self._session.runs()}
         names = list(dict.fromkeys(_texts(runs)))
-        for name in names:
-            if name not in stored:
-                raise unknown_run(name, list(stored.values()))
-        lifecycle.retire(self._session.connection, [stored[name].id for name in names])
-        self._session.sweep()
+        remove(self._session, names)
         return names
 
     def catalogue(self) -> Result:
@@ -147,12 +143,13 @@ class Store:
                 "summary": query.summary,
                 "needs": query.needs,
                 "params": {name: param.default for name, param in query.own_params.items()},
+                "table": query.table,
             }
             for query in sorted(
                 self._session.catalogue().values(), key=lambda query: (query.kind == "drawing", query.kind, query.name)
             )
         ]
-        return Result(["name", "kind", "summary", "needs", "params"], rows)
+        return Result(["name", "kind", "summary", "needs", "params", "table"], rows)
 
     def query_text(self, name: str) -> str:
         """A query's Cypher, with its header. Needs no server."""
@@ -167,8 +164,13 @@ class Store:
         rank: int | None = None,
         step: int | None = None,
         params: Mapping[str, Any] | None = None,
+        limit: int | None = None,
+        time_limit: float | None = None,
     ) -> Result:
-        """Run a query or rule of the catalogue on the runs that match the globs and tags; by default, on all."""
+        """Run a query or rule of the catalogue on the runs that match the globs and tags; by default, on all.
+
+        `limit` is the most rows to read. `time_limit` is the seconds that a rule may take on one run.
+        """
         from etgraph.store.asking import Selection, ask
         from etgraph.store.runs import select_runs
 
@@ -177,9 +179,7 @@ class Store:
 
         def work(stored: list[Run]) -> tuple[list[Run], Result]:
             selection = Selection(select_runs(stored, _texts(runs), _tags(tags, patterns=True)), rank, step)
-            result = ask(
-                self._session.connection, catalogue, query, selection, _storable(params), self._session.reporter
-            )
+            result = ask(self._session, catalogue, query, selection, _storable(params), _limit(limit), time_limit)
             if not stored:
                 result.notes.append(
                     "The store is empty. Add a run with `etgraph ingest FOLDER`, or try `etgraph demo`."
@@ -188,12 +188,14 @@ class Store:
 
         return self._session.consistently(work)
 
-    def cypher(self, statement: str, params: Mapping[str, Any] | None = None, *, write: bool = False) -> Result:
-        """Run a statement of your own. Unless `write` is true, the server refuses any change."""
+    def cypher(
+        self, statement: str, params: Mapping[str, Any] | None = None, *, write: bool = False, limit: int | None = None
+    ) -> Result:
+        """Run a statement of your own, and read at most `limit` rows. Without `write`, the server refuses changes."""
         self._session.runs()
         if not write:
-            return Result(*self._session.connection.table(statement, _storable(params)))
-        columns, rows, changes = self._session.connection.run_once(statement, _storable(params))
+            return Result(*self._session.connection.table(statement, _storable(params), limit=_limit(limit)))
+        columns, rows, changes = self._session.connection.run_once(statement, _storable(params), _limit(limit))
         changed = ", ".join(f"{count:,} {what.replace('_', ' ')}" for what, count in changes.items())
         return Result(columns, rows, [f"{changed or 'Nothing changed'}."])
 
@@ -224,11 +226,12 @@ class Store:
         tags: Tags = None,
         threshold: float = 10.0,
         rank: int | None = None,
+        time_limit: float | None = None,
     ) -> Result:
         """Gate a run against baseline runs. It passes if every row's `passed` is true. `threshold` is in percent."""
         from etgraph.tasks.check import check
 
-        return check(self._session, new, _texts(baseline), _tags(tags, patterns=True), threshold, rank)
+        return check(self._session, new, _texts(baseline), _tags(tags, patterns=True), threshold, rank, time_limit)
 
     def report(self, runs: Texts, output: PathLike, *, tags: Tags = None) -> Path:
         """Write one self-contained HTML page on the runs. Returns its path."""
@@ -256,6 +259,12 @@ class Store:
         from etgraph.tasks.browser import browser_url
 
         return browser_url(self._session, name, _texts(runs), _tags(tags, patterns=True), rank, step, _storable(params))
+
+    def browser_directions(self) -> list[str]:
+        """Lines that say how to log in to Neo4j Browser, and how to reach it from another machine."""
+        from etgraph.tasks.browser import directions
+
+        return directions(self._session)
 
     def save_browser_files(self, folder: PathLike) -> tuple[Path, Path]:
         """Write a style sheet and the catalogue as favourites for Neo4j Browser. Returns the two files."""
@@ -319,6 +328,12 @@ def _paths(paths: PathLike | Iterable[PathLike], *, allow_none: bool = False) ->
     if "" in found or not (found or allow_none):
         raise UsageError("A path is missing or empty. Give a file or folder.")
     return [Path(path).expanduser() for path in found]
+
+
+def _limit(limit: int | None) -> int | None:
+    if limit is not None and limit < 1:
+        raise UsageError(f"A limit of {limit} rows would read nothing. Give 1 or more, or None for all.")
+    return limit
 
 
 def _texts(texts: Texts) -> list[str]:

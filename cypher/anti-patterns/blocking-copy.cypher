@@ -3,14 +3,17 @@
 //   a trace without steps, which load the model.
 // needs: kernels
 // param min_share = 0.005: The least share of the steps that the copies cost together; less could not be measured
+// thresholds: min_share
 // column cost_ns: The copies, and the device's idle time after each, up to the time for which the host was blocked
 // advice: Pin the host memory (pin_memory=True) and copy with non_blocking=True, on a stream of its own if the copy is
 //   large.
 MATCH (r:Run) WHERE r.name IN $runs
-MATCH (r)-[:HAS_RANK]->(process:Rank)
-CALL (r, process) {
-  MATCH (process)-[:HAS_STEP]->(s:Step) WHERE NOT EXISTS { (s)-[:MARKED_BY]->() }
-  MATCH (process)-[:HAS_STREAM]->()-[:HAS_KERNEL]->(k {kind: 'compute'})
+MATCH (process:Rank {run_id: r.id}) USING INDEX SEEK process:Rank(run_id)
+WITH r, process, COUNT { (process)-[:HAS_STEP]->(s) WHERE NOT coalesce(s.partial, false) } <= 1 AS one_step,
+     EXISTS { (process)-[:HAS_STEP]->(s) WHERE NOT EXISTS { (s)-[:MARKED_BY]->() } } AS unmarked
+CALL (process, unmarked) {
+  UNWIND CASE WHEN unmarked THEN [(process)-[:HAS_STREAM]->(stream) | stream] END AS stream
+  MATCH (stream)-[:HAS_KERNEL]->(k {kind: 'compute'})
   RETURN coalesce(min(k.start_ns), -1) AS loaded
 }
 MATCH (process)-[:HAS_STREAM]->()-[:HAS_KERNEL]->(k {kind: 'copy'})
@@ -20,28 +23,20 @@ WHERE NOT caller.name =~ 'aten::_?(local_scalar_dense|nonzero|masked_select|uniq
 // Either the call itself blocks, or `copy_` follows it with a sync.
 MATCH (k)<-[w:WAITS_FOR]-(call:Runtime)<-[:CALLS]-(caller)
 WHERE w.kind = 'copy' OR (w.kind = 'sync' AND caller.name = 'aten::copy_')
-WITH r, process, k, launch, sum(call.dur_ns) AS blocked, [k] AS drained
+WITH r, one_step, k, launch, sum(call.dur_ns) AS blocked, [k] AS drained
 CALL (drained) {
   UNWIND drained AS k
   MATCH (k)<-[:FOLLOWS]-(g:Gap) WHERE g.cause <> 'input'
   RETURN sum(g.dur_ns) AS idle, sum(g.critical_ns) AS exposed
 }
-WITH r, process, k, exposed, CASE WHEN blocked < idle THEN blocked ELSE idle END AS idle,
+WITH r, one_step, k, exposed, CASE WHEN blocked < idle THEN blocked ELSE idle END AS idle,
      coalesce(head([(launch)<-[:CALLS*]-(o:Operator) | o]), launch) AS o
-WITH r, process, o.name AS name, o.scope AS scope, k.direction AS direction, count(DISTINCT k.step) AS steps,
+WITH r, k.rank AS rank, one_step, o.name AS name, o.scope AS scope, k.direction AS direction,
+     count(DISTINCT k.step) AS steps,
      collect({kernel: k, source: o.source, cost: k.dur_ns + idle,
               critical: k.critical_ns + CASE WHEN exposed < idle THEN exposed ELSE idle END}) AS copies
-WHERE steps > 1 OR COUNT { (process)-[:HAS_STEP]->(s:Step) WHERE NOT coalesce(s.partial, false) } <= 1
+WHERE steps > 1 OR one_step
 UNWIND [c IN copies WHERE c.kernel.step = coalesce($step, c.kernel.step)] AS c
-WITH r, process.rank AS rank, name, scope, count(*) AS count, sum(c.cost) AS cost, sum(c.critical) AS critical,
-     min(c.source) AS source, min(c.kernel.name) AS detail, collect(c.kernel.id) AS ids, direction
-WITH r, rank, {name: name, scope: scope, count: count, cost: cost, critical: critical, source: source,
-               detail: detail, ids: ids} AS place
-WITH r, rank, collect(place) AS places, sum(place.critical) AS lost
-CALL (r, rank) {
-  MATCH (r)-[:HAS_RANK]->(:Rank {rank: rank})-[:HAS_STEP]->(s:Step) WHERE s.step = coalesce($step, s.step)
-  RETURN sum(s.dur_ns) AS total
-}
-UNWIND CASE WHEN lost > $min_share * total THEN places END AS p
-RETURN r.name AS run, rank, p.name AS name, p.scope AS scope, p.count AS count, p.cost AS cost_ns,
-       p.critical AS critical_ns, p.source AS source, p.detail AS detail, p.ids AS ids
+RETURN r.name AS run, rank, name, scope, direction, count(*) AS count, sum(c.cost) AS cost_ns,
+       sum(c.critical) AS critical_ns, min(c.source) AS source, min(c.kernel.name) AS detail,
+       collect(c.kernel.id) AS ids, $min_share AS min_share

@@ -4,6 +4,7 @@
 // param max_bytes = 65536: The largest copy that counts as small; up to here its fixed cost exceeds the transfer
 // param min_copies = 11: The fewest small copies per step in one direction. TraceLens warns above 10
 // param min_share = 0.005: The least share of the steps that they cost together; less could not be measured
+// thresholds: min_share
 // column cost_ns: The median copy, with its call, times the number of copies that packing them would save
 // advice: Pack the values into one tensor and copy that, or keep them on the device.
 MATCH (r:Run) WHERE r.name IN $runs
@@ -21,14 +22,6 @@ WITH *, coalesce(head([(call)<-[:CALLS*]-(o:Operator) | o]), call) AS o
 WITH r, rank, direction, o.name AS name, o.scope AS scope, count(*) AS count, toInteger(round(sum(saved))) AS cost,
      sum(k.critical_ns + call.critical_ns) AS exposed, min(o.source) AS source, collect(k.id) AS ids,
      max(k.bytes) AS bytes
-WITH r, rank, {name: name, scope: scope, count: count, cost: cost, source: source, ids: ids,
-               critical: CASE WHEN exposed < cost THEN exposed ELSE cost END,
-               detail: direction + ', up to ' + toString(bytes) + ' bytes each'} AS place
-WITH r, rank, collect(place) AS places, sum(place.critical) AS lost
-CALL (r, rank) {
-  MATCH (r)-[:HAS_RANK]->(:Rank {rank: rank})-[:HAS_STEP]->(s:Step) WHERE s.step = coalesce($step, s.step)
-  RETURN sum(s.dur_ns) AS total
-}
-UNWIND CASE WHEN lost > $min_share * total THEN places END AS p
-RETURN r.name AS run, rank, p.name AS name, p.scope AS scope, p.count AS count, p.cost AS cost_ns,
-       p.critical AS critical_ns, p.source AS source, p.detail AS detail, p.ids AS ids
+RETURN r.name AS run, rank, name, scope, count, cost AS cost_ns,
+       CASE WHEN exposed < cost THEN exposed ELSE cost END AS critical_ns, source,
+       direction + ', up to ' + toString(bytes) + ' bytes each' AS detail, ids, $min_share AS min_share

@@ -6,6 +6,7 @@
 // param pause_ns = 10000000: Untraced stretches of this length are left to host-pause
 // param stall_ns = 5000000: Launch calls of this length are left to launch-stall
 // param min_share = 0.05: The least share of the steps that the gaps take together, as for input-stall
+// thresholds: min_gap_ns, min_share
 // column cost_ns: The gaps, each charged to the op that took most of it
 // advice: Move this host work off the step's path: do it ahead of time, on another thread or on the device, or queue
 //   kernels before it.
@@ -13,22 +14,32 @@ MATCH (r:Run) WHERE r.name IN $runs
 MATCH (g:Gap {run_id: r.id}) USING INDEX SEEK g:Gap(run_id)
 WHERE g.step = coalesce($step, g.step) AND g.dur_ns >= $min_gap_ns AND g.cause IN ['host', 'untraced']
 MATCH (before)<-[:FOLLOWS]-(g)-[:CAUSED_BY]->(n)
-WITH r, g, n, before, coalesce(CASE WHEN g.cause = 'untraced' THEN n.inner_scope END, n.scope) AS scope
-WHERE EXISTS { (before)-[:NEXT]->() }
-  AND NOT n.name ENDS WITH ' overhead]'
-  AND NOT EXISTS { (n)<-[:CALLS*0..]-(outer) WHERE outer.name =~ 'dynamo|entire_.*_compile|.*dynamo_timed.' }
-  AND NOT (g.blamed_ns >= $pause_ns AND EXISTS {
-    (n)<-[c:CRITICAL {cause: 'untraced'}]-(:Step)
-    WHERE c.dur_ns >= $pause_ns AND c.start_ns < g.start_ns + g.dur_ns AND g.start_ns < c.start_ns + c.dur_ns
-  })
-  AND NOT CASE WHEN g.cause = 'host' THEN EXISTS {
-    (n)-[:CALLS*0..]->(m:Runtime) WHERE 2 * m.dur_ns > g.blamed_ns
-      AND (m.name =~ '.*(Malloc|Alloc|Free|Mem(Create|Release|Map|Unmap|SetAccess)).*'
-           OR m.dur_ns >= $stall_ns AND m.name CONTAINS 'Launch')
-  } ELSE false END
+WHERE EXISTS { (before)-[:NEXT]->() } AND NOT n.name ENDS WITH ' overhead]'
+// One op can be to blame for many gaps, so what is inside it is looked at once.
+WITH r, n, collect([g, before]) AS gaps, max(g.blamed_ns) AS longest, 'host' IN collect(g.cause) AS busy
+WHERE NOT EXISTS { (n)<-[:CALLS*0..]-(outer) WHERE outer.name =~ 'dynamo|entire_.*_compile|.*dynamo_timed.' }
+CALL (n, longest) {
+  UNWIND CASE WHEN longest >= $pause_ns THEN [(n)<-[c:CRITICAL {cause: 'untraced'}]-(:Step) | c] END AS c
+  WITH c WHERE c.dur_ns >= $pause_ns ORDER BY c.start_ns
+  RETURN collect([c.start_ns, c.start_ns + c.dur_ns]) AS pauses
+}
+CALL (n, busy) {
+  UNWIND CASE WHEN busy THEN [(n)-[:CALLS*0..]->(x) | x] END AS x
+  RETURN max(x.self_ns) AS longest_op,
+         max(CASE WHEN x:Runtime AND (x.name =~ '.*(Malloc|Alloc|Free|Mem(Create|Release|Map|Unmap|SetAccess)).*'
+                                      OR x.dur_ns >= $stall_ns AND x.name CONTAINS 'Launch')
+                  THEN x.dur_ns ELSE 0 END) AS longest_call
+}
+UNWIND gaps AS pair
+WITH r, n, pair[0] AS g, pair[1] AS before, longest_op, longest_call, pauses
+// By bisection: the last pause that begins before the gap ends.
+WITH r, n, g, before, longest_op, longest_call, pauses[reduce(i = 0, bit IN range(20, 0, -1) | i +
+       CASE WHEN pauses[i + toInteger(2 ^ bit)][0] < g.start_ns + g.dur_ns THEN toInteger(2 ^ bit) ELSE 0 END)] AS pause
+WHERE NOT coalesce(g.blamed_ns >= $pause_ns AND pause[0] < g.start_ns + g.dur_ns AND g.start_ns < pause[1], false)
   // Recording an execution trace slows every op, so that a few hundred small ones look like one long stretch.
-  AND CASE WHEN g.cause = 'host' AND 'execution trace' IN r.has
-           THEN EXISTS { (n)-[:CALLS*0..]->(x) WHERE 2 * x.self_ns > g.blamed_ns } ELSE true END
+  AND (g.cause = 'untraced'
+       OR 2 * longest_call <= g.blamed_ns AND (2 * longest_op > g.blamed_ns OR NOT 'execution trace' IN r.has))
+WITH r, g, n, before, coalesce(CASE WHEN g.cause = 'untraced' THEN n.inner_scope END, n.scope) AS scope
 // Had a sync not blocked the host, it would have been that much further on.
 WITH r, g, n, scope, reduce(ns = 0, wait IN [(before)<-[w:WAITS_FOR]-(:Op) WHERE w.kind IN ['sync', 'copy', 'poll']
                                              | w.wait_ns] | ns + wait) AS blocked
@@ -37,13 +48,5 @@ WITH r, g.rank AS rank, scope, count(*) AS count, sum(cost) AS cost, min(n.sourc
      sum(CASE WHEN g.critical_ns < cost THEN g.critical_ns ELSE cost END) AS critical,
      sum(g.blamed_ns) * 100 / sum(g.dur_ns) AS percent,
      CASE WHEN n:Thread OR EXISTS { (n)<-[:MARKED_BY]-() } THEN '[between ops]' ELSE n.name END AS name
-WITH r, rank, {name: name, scope: scope, count: count, cost: cost, critical: critical, source: source, ids: ids,
-               detail: name + ' takes ' + toString(percent) + '% of these gaps'} AS place
-WITH r, rank, collect(place) AS places, sum(place.critical) AS lost
-CALL (r, rank) {
-  MATCH (r)-[:HAS_RANK]->(:Rank {rank: rank})-[:HAS_STEP]->(s:Step) WHERE s.step = coalesce($step, s.step)
-  RETURN sum(s.dur_ns) AS total
-}
-UNWIND CASE WHEN lost > $min_share * total THEN places END AS p
-RETURN r.name AS run, rank, p.name AS name, p.scope AS scope, p.count AS count, p.cost AS cost_ns,
-       p.critical AS critical_ns, p.source AS source, p.detail AS detail, p.ids AS ids
+RETURN r.name AS run, rank, name, scope, count, cost AS cost_ns, critical AS critical_ns, source,
+       name + ' takes ' + toString(percent) + '% of these gaps' AS detail, ids, $min_share AS min_share

@@ -12,16 +12,23 @@ WHERE o.step = coalesce($step, o.step) AND o.backward IS NULL AND o.name STARTS 
 // A cheap key first, so that only likely twins are compared in full.
 MATCH (o)-[:READS]->(t)
 WITH r, o, sum(t.id) AS inputs
-WITH r, o.step AS step, o.signature AS signature, inputs, collect(o) AS alike WHERE size(alike) > 1
+WITH r, o.rank AS rank, o.step AS step, o.signature AS signature, inputs, collect(o) AS alike WHERE size(alike) > 1
 WITH r, collect(alike) AS groups
-// A new batch or a backward pass ends a forward pass, even in a trace that marks no steps.
-WITH r, groups, COLLECT {
-  MATCH (b:Loader {run_id: r.id}) USING INDEX SEEK b:Loader(run_id) RETURN b
-  UNION MATCH (b:Operator {run_id: r.id, name: 'aten::ones_like'}) USING INDEX SEEK b:Operator(run_id) RETURN b
-} AS bounds
-UNWIND groups AS alike
-UNWIND alike AS o
-WITH r, o, bounds
+// A new batch or a backward pass ends a forward pass, even in a trace that marks no steps. Those are sorted in among
+// the ops, and the list is cut there. Aggregating drops a long list from each row, where a sort would count its size.
+CALL (r, groups) {
+  UNWIND groups AS alike UNWIND alike AS o RETURN o, 0 AS ends
+  UNION ALL MATCH (o:Loader {run_id: r.id}) USING INDEX SEEK o:Loader(run_id)
+  WHERE o.et_id IS NOT NULL RETURN o, 1 AS ends
+  UNION ALL MATCH (o:Operator {run_id: r.id, name: 'aten::ones_like'}) USING INDEX SEEK o:Operator(run_id)
+  WHERE o.et_id IS NOT NULL RETURN o, 1 AS ends
+}
+WITH r, o, ends, count(*) AS once ORDER BY o.rank, o.step, o.et_id, ends
+WITH r, collect([o, ends]) AS events
+WITH r, events, [i IN range(-1, size(events)) WHERE i IN [-1, size(events)] OR events[i][1] = 1] AS bounds
+UNWIND range(1, size(bounds) - 1) AS pass
+UNWIND events[bounds[pass - 1] + 1..bounds[pass]] AS event
+WITH r, event[0] AS o, min(pass) AS pass
 WHERE EXISTS { (o)-[:WRITES]->() } AND NOT EXISTS { (o)-[:WRITES {in_place: true}]->() }
   AND NOT EXISTS { (o)-[:WRITES]->(t)<-[:READS]-()-[:WRITES {in_place: true}]->(u) WHERE u.buffer = t.buffer }
   AND NOT EXISTS {
@@ -29,7 +36,7 @@ WHERE EXISTS { (o)-[:WRITES]->() } AND NOT EXISTS { (o)-[:WRITES {in_place: true
     WHERE x.name =~ '.*(rand|dropout|bernoulli|normal|uniform|nomial|poisson|exponential|gamma|dirichlet).*'
        OR x.name =~ '.*(rrelu|attention|rnn).*'
   }
-WITH r, o, size([b IN bounds WHERE b.rank = o.rank AND b.et_id < o.et_id]) AS pass, COLLECT {
+WITH r, o, pass, COLLECT {
   MATCH (o)-[x:READS]->(t)
   RETURN [x.arg, coalesce(x.item, 0), t.id, coalesce(x.offset, -1)] AS input ORDER BY input
 } AS inputs

@@ -19,30 +19,33 @@ UNION
   MATCH (collective:Collective {run_id: r.id, name: 'barrier'})<-[:PART_OF]-(n)
   USING INDEX SEEK collective:Collective(run_id)
   WITH r, n.rank AS rank, collect(n) AS barriers, count(DISTINCT n.step) AS steps
-  WHERE steps > 1
-    AND steps >= COUNT { (r)-[:HAS_RANK]->(:Rank {rank: rank})-[:HAS_STEP]->(s) WHERE NOT coalesce(s.partial, false) }
+  MATCH (k:Rank {run_id: r.id, rank: rank}) USING INDEX SEEK k:Rank(run_id, rank)
+  WHERE steps > 1 AND steps >= COUNT { (k)-[:HAS_STEP]->(s) WHERE NOT coalesce(s.partial, false) }
   UNWIND barriers AS n
   RETURN n, 'a barrier in every step' AS detail
 UNION
   // Each backward pass begins by making a gradient of ones. DDP reduces from inside AccumulateGrad.
-  MATCH (o:Operator {run_id: r.id}) USING INDEX SEEK o:Operator(run_id)
-  WHERE o.name IN ['aten::ones_like', 'c10d::allreduce_']
-  WITH r, o WHERE CASE o.name WHEN 'aten::ones_like' THEN o.backward IS NULL
-                              ELSE EXISTS { (o)<-[:CALLS]-(p) WHERE p.name ENDS WITH 'AccumulateGrad' } END
-  WITH r, o.rank AS rank, o.step AS step, max(CASE WHEN o.backward IS NULL THEN o.start_ns END) AS last_pass,
-       min(CASE WHEN o.backward THEN o.start_ns END) AS first_sync,
-       max(CASE WHEN o.backward THEN o.start_ns END) AS last_sync
-  WHERE first_sync < last_pass < last_sync
-  WITH r, rank, step, first_sync, last_pass
-  WHERE NOT EXISTS {
-    MATCH (a:Annotation {run_id: r.id, rank: rank, step: step}) USING INDEX SEEK a:Annotation(run_id)
-    WHERE a.name STARTS WITH 'Optimizer.step#' AND first_sync < a.start_ns < last_pass
+  CALL (r) {
+    MATCH (n:Operator {run_id: r.id}) USING INDEX SEEK n:Operator(run_id)
+    WHERE CASE n.name
+      WHEN 'aten::ones_like' THEN n.backward IS NULL
+      WHEN 'c10d::allreduce_' THEN EXISTS { (n)<-[:CALLS]-(p) WHERE p.name ENDS WITH 'AccumulateGrad' } END
+    RETURN n, CASE WHEN n.backward THEN 'sync' ELSE 'pass' END AS role
+  UNION ALL
+    MATCH (n:Annotation {run_id: r.id}) USING INDEX SEEK n:Annotation(run_id) WHERE n.name STARTS WITH 'Optimizer.step#'
+    RETURN n, 'update' AS role
+  UNION ALL
+    MATCH (collective:Collective {run_id: r.id, name: 'all_reduce'})<-[:PART_OF]-(n)
+    USING INDEX SEEK collective:Collective(run_id)
+    RETURN n, 'reduce' AS role
   }
-  WITH r, collect({rank: rank, from: first_sync, to: last_pass}) AS early
-  MATCH (collective:Collective {run_id: r.id, name: 'all_reduce'})<-[:PART_OF]-(n)
-  USING INDEX SEEK collective:Collective(run_id)
-  WITH n, early, n.start_ns - coalesce(n.launch_delay_ns, 0) AS issued
-  WHERE any(e IN early WHERE e.rank = n.rank AND e.from <= issued < e.to)
+  WITH n.rank AS rank, n.step AS step, max(CASE role WHEN 'pass' THEN n.start_ns END) AS last_pass,
+       min(CASE role WHEN 'sync' THEN n.start_ns END) AS first_sync,
+       max(CASE role WHEN 'sync' THEN n.start_ns END) AS last_sync,
+       collect(CASE role WHEN 'update' THEN n.start_ns END) AS updates,
+       collect(CASE role WHEN 'reduce' THEN n END) AS reduces
+  WHERE first_sync < last_pass < last_sync AND none(ns IN updates WHERE first_sync < ns < last_pass)
+  UNWIND [n IN reduces WHERE first_sync <= n.start_ns - coalesce(n.launch_delay_ns, 0) < last_pass] AS n
   RETURN n, 'gradients are reduced before the last micro-batch' AS detail
 }
 MATCH (n)-[p:PART_OF]->(c) WHERE n.step = coalesce($step, n.step)

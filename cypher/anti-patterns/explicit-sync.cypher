@@ -2,6 +2,7 @@
 // A sync after the step's last kernel, as for a timer, is left alone.
 // needs: kernels
 // param min_share = 0.02: The least share of the steps that the syncs cost together. nsys-ai asks for 2% too
+// thresholds: min_share
 // column cost_ns: The device's idle time after each sync, up to the time for which the host was blocked
 // advice: Remove the synchronize() call, order streams with events and time with CUDA events, and unset
 //   CUDA_LAUNCH_BLOCKING.
@@ -23,13 +24,5 @@ WITH r, call, launch, exposed, CASE WHEN call.dur_ns < idle THEN call.dur_ns ELS
 WITH r, call.rank AS rank, call.name AS name, call.scope AS scope, launch, count(*) AS count, sum(cost) AS cost,
      sum(CASE WHEN exposed < cost THEN exposed ELSE cost END) AS critical, collect(call.id) AS ids
 WHERE cost > 0
-WITH r, rank, {name: name, scope: scope, count: count, cost: cost, critical: critical, source: null,
-               detail: CASE WHEN launch THEN 'every launch waits for its kernel' END, ids: ids} AS place
-WITH r, rank, collect(place) AS places, sum(place.critical) AS lost
-CALL (r, rank) {
-  MATCH (r)-[:HAS_RANK]->(:Rank {rank: rank})-[:HAS_STEP]->(s:Step) WHERE s.step = coalesce($step, s.step)
-  RETURN sum(s.dur_ns) AS total
-}
-UNWIND CASE WHEN lost > $min_share * total THEN places END AS p
-RETURN r.name AS run, rank, p.name AS name, p.scope AS scope, p.count AS count, p.cost AS cost_ns,
-       p.critical AS critical_ns, p.source AS source, p.detail AS detail, p.ids AS ids
+RETURN r.name AS run, rank, name, scope, count, cost AS cost_ns, critical AS critical_ns,
+       CASE WHEN launch THEN 'every launch waits for its kernel' END AS detail, ids, $min_share AS min_share

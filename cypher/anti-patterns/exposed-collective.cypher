@@ -5,6 +5,7 @@
 // needs: timeline, collectives
 // param min_share = 0.1: The least share of the steps that it takes. PyTorch's TensorBoard plugin uses the same
 // param last_share = 0.2: The share of the usual step up to which that last collective is small
+// thresholds: min_share
 // column cost_ns: The transfer time in which the rank computed nothing
 // advice: Start the collective earlier and wait for it later (async_op=True, prefetching, smaller buckets), or send
 //   less: compress gradients, or keep the group inside one host.
@@ -18,7 +19,8 @@ WITH r, n.rank AS rank, n.step AS step,
               ranks: c.ranks}) AS parts
 WITH r, rank, collect(parts) AS steps
 CALL (r, rank) {
-  MATCH (r)-[:HAS_RANK]->(:Rank {rank: rank})-[:HAS_STEP]->(s:Step) RETURN percentileDisc(s.dur_ns, 0.5) AS usual
+  MATCH (k:Rank {run_id: r.id, rank: rank})-[:HAS_STEP]->(s) USING INDEX SEEK k:Rank(run_id, rank)
+  RETURN percentileDisc(s.dur_ns, 0.5) AS usual
 }
 UNWIND steps AS parts
 WITH r, rank, parts, CASE WHEN parts[-1].transfer <= $last_share * usual THEN 0.5 ELSE 0.9 END AS enough
@@ -29,13 +31,5 @@ WITH r, rank, m, m.n AS n, CASE WHEN m.n.dur_ns - m.hidden < m.transfer THEN m.n
 WHERE cost > 0
 WITH r, rank, m.name AS name, n.scope AS scope, count(*) AS count, sum(cost) AS cost, collect(n.id) AS ids,
      sum(CASE WHEN n.critical_ns < cost THEN n.critical_ns ELSE cost END) AS critical, min(m.ranks) AS ranks
-WITH r, rank, {name: name, scope: scope, count: count, cost: cost, critical: critical, source: null, ids: ids,
-               detail: CASE WHEN ranks = 1 THEN 'may include waiting for ranks that were not recorded' END} AS place
-WITH r, rank, collect(place) AS places, sum(place.critical) AS lost
-CALL (r, rank) {
-  MATCH (r)-[:HAS_RANK]->(:Rank {rank: rank})-[:HAS_STEP]->(s:Step) WHERE s.step = coalesce($step, s.step)
-  RETURN sum(s.dur_ns) AS total
-}
-UNWIND CASE WHEN lost > $min_share * total THEN places END AS p
-RETURN r.name AS run, rank, p.name AS name, p.scope AS scope, p.count AS count, p.cost AS cost_ns,
-       p.critical AS critical_ns, p.source AS source, p.detail AS detail, p.ids AS ids
+RETURN r.name AS run, rank, name, scope, count, cost AS cost_ns, critical AS critical_ns, ids, $min_share AS min_share,
+       CASE WHEN ranks = 1 THEN 'may include waiting for ranks that were not recorded' END AS detail

@@ -22,9 +22,10 @@ UNWIND [[a, 1], [b, 0]] AS side
 WITH r, pointwise, side[0] AS o, max(side[1]) AS links WHERE links = 0
 MATCH (o)-[:WRITES {arg: 0}]->(result)
 CALL (o, result, pointwise) {
-  MATCH (o) (()<-[:FEEDS]-(a)
-             WHERE a.name =~ pointwise AND a.step = o.step AND coalesce(a.scope, '') = coalesce(o.scope, '')
-               AND COUNT { (a)-[:FEEDS]->(b) WHERE b.backward IS NULL } = 1
+  MATCH (o) ((b)<-[:FEEDS]-(a)
+             WHERE a.name =~ pointwise AND b.backward IS NULL
+               AND a.step = o.step AND coalesce(a.scope, '') = coalesce(o.scope, '')
+               AND NOT EXISTS { (a)-[:FEEDS]->(other) WHERE other <> b AND other.backward IS NULL }
                AND EXISTS { (a)-[:WRITES]->(t) WHERE t.shape = result.shape AND t.escaped IS NULL }){0,200} (x)
   WITH x, x.dur_ns + coalesce(x.device_ns, 0) AS ns ORDER BY x.id
   RETURN collect(x) AS chain, sum(ns) - max(ns) AS cost,

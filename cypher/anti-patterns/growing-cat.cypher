@@ -6,17 +6,22 @@
 // advice: Collect the pieces in a list and concatenate once, or write them into a tensor of the final size.
 MATCH (r:Run) WHERE r.name IN $runs
 WITH r, ['aten::cat', 'aten::concat', 'aten::concatenate', 'aten::vstack', 'aten::hstack'] AS cats
-MATCH (first:Operator {run_id: r.id}) USING INDEX SEEK first:Operator(run_id)
-WHERE first.name IN cats AND first.backward IS NULL
-// To extend a result is to keep it as more than half of the next one, so each op extends at most one other.
-WITH r, cats, first WHERE NOT EXISTS {
-  (u)<-[:WRITES]-(first)-[:READS]->(t)<-[:WRITES]-(a) WHERE a.name IN cats AND t.bytes < u.bytes < 2 * t.bytes
+MATCH (b:Operator {run_id: r.id}) USING INDEX SEEK b:Operator(run_id)
+WHERE b.name IN cats AND b.backward IS NULL
+// To extend a result is to keep it as more than half of the next one. Each op extends one other,
+// or else the routes between two would multiply.
+MATCH (a)-[:WRITES]->(t)<-[:READS]-(b)-[:WRITES]->(u), (a)-[link:FEEDS]->(b)
+WHERE a.name IN cats AND a.backward IS NULL AND t.bytes < u.bytes < 2 * t.bytes AND t.dtype CONTAINS 'float'
+WITH r, b, link ORDER BY t.bytes DESC, a.et_id DESC
+WITH r, b, head(collect(link)) AS link
+WITH r, collect(link) AS links, collect(b) AS extending
+UNWIND COLLECT { UNWIND links AS link WITH startNode(link) AS a WHERE NOT a IN extending RETURN DISTINCT a } AS first
+CALL (first, links) {
+  MATCH (first)-[route:FEEDS*0..]->(x) WHERE all(link IN route WHERE link IN links)
+  RETURN DISTINCT x
 }
-MATCH (first) ((a)-[:FEEDS]->(b) WHERE b.name IN cats AND b.backward IS NULL AND EXISTS {
-  (a)-[:WRITES]->(t)<-[:READS]-(b)-[:WRITES]->(u) WHERE t.bytes < u.bytes < 2 * t.bytes AND t.dtype CONTAINS 'float'
-})* (x)
-WITH r, first, x ORDER BY x.et_id
-WITH r, first, collect(DISTINCT x) AS chain
+WITH r, first, x, count(*) AS once ORDER BY x.et_id
+WITH r, first, collect(x) AS chain
 WHERE size(chain) > $min_links AND NOT any(x IN chain[..-1] WHERE EXISTS {
   (x)-[:FEEDS]->(layer) WHERE layer.name =~ 'aten::(conv.*|.*_norm|linear|relu)'
 })

@@ -37,13 +37,14 @@ WITH *, EXISTS {
                       WHERE b.id > earlier AND a.id >= first AND NOT (a.name IN sums AND b.name IN sums))+ (z)
   WHERE z.id <= earlier
 } AS recurrent
-// A loop that indexes several tensors is one finding.
+// A loop that indexes several tensors is one finding. In order of their start, its parts are within 200 places.
+WITH r, rank, step, ops, first, last, period, on_path, recurrent ORDER BY first
 WITH r, rank, step, collect({ops: ops, first: first, last: last, period: period, on_path: on_path,
                              recurrent: recurrent}) AS loops
 UNWIND range(0, size(loops) - 1) AS i
 WITH r, loops[i] AS loop, i, loops
-WHERE none(j IN range(0, size(loops) - 1)
-           WHERE loops[j].first <= loop.last AND loop.first <= loops[j].last AND (j < i OR loops[j].recurrent))
+WHERE none(j IN range(i - 200, i + 200) WHERE 0 <= j < size(loops)
+           AND loops[j].first <= loop.last AND loop.first <= loops[j].last AND (j < i OR loops[j].recurrent))
 WITH r, loop, loop.ops[0] AS o, loop.period * (size(loop.ops) - 1) AS cost
 WITH *, toInteger(round(cost * loop.on_path)) AS critical
 WITH *, CASE WHEN critical > cost THEN cost ELSE critical END AS exposed

@@ -4,6 +4,7 @@
 // needs: timeline
 // param min_share = 0.05: The least share of the steps that loading takes on the critical path. PyTorch's
 //   TensorBoard plugin uses the same
+// thresholds: min_share
 // column cost_ns: Time in the loader with the device idle; without kernels, all of it
 // advice: Give the DataLoader workers (num_workers, persistent_workers, prefetch_factor), pin memory, or make decoding
 //   cheaper.
@@ -14,13 +15,8 @@ WITH r, o, idle, CASE WHEN o.total_critical_ns < idle THEN o.total_critical_ns E
 ORDER BY o.start_ns
 WITH r, o.rank AS rank, o.name AS name, o.scope AS scope, count(*) AS count, min(o.source) AS source,
      sum(idle) AS cost_ns, sum(exposed) AS critical_ns, head(collect(exposed)) AS first_ns, collect(o.id) AS ids
-CALL (r, rank) {
-  MATCH (r)-[:HAS_RANK]->(:Rank {rank: rank})-[:HAS_STEP]->(s:Step) WHERE s.step = coalesce($step, s.step)
-  RETURN sum(s.dur_ns) AS total
-}
-WITH *, CASE WHEN count > 1 THEN first_ns ELSE 0 END AS start_up
-WHERE critical_ns - start_up > $min_share * (total - start_up)
 RETURN r.name AS run, rank, name, scope, count, cost_ns, critical_ns, source,
+       $min_share AS min_own_share, CASE WHEN count > 1 THEN first_ns END AS warm_up_ns,
        CASE WHEN name CONTAINS 'SingleProcess' THEN 'the loader has no workers'
             WHEN name CONTAINS 'MultiProcessing' THEN 'its workers do not keep up' END AS detail, ids,
        CASE WHEN name CONTAINS 'MultiProcessing' THEN 'The workers deliver batches more slowly than the steps use '

@@ -4,6 +4,7 @@
 // param max_gap_ns = 1000000: Longer gaps are more than dispatch, and are left to device-starved
 // param min_gaps = 10: The fewest gaps that make a pattern
 // param min_share = 0.15: The least share of the steps that the gaps take. TraceLens warns above 15% idle
+// thresholds: min_share
 // column cost_ns: The short gaps in which the device waited for the next launch
 // advice: Launch fewer, larger kernels: CUDA graphs, torch.compile (mode="reduce-overhead") or a larger batch.
 MATCH (r:Run) WHERE r.name IN $runs
@@ -16,12 +17,8 @@ WHERE NOT coalesce(n.inner_scope, n.scope, '') =~ '(?s)(.*/)?Optimizer[.][^/]*'
 WITH r, g.rank AS rank, g.device AS device, count(*) AS count, sum(g.dur_ns) AS cost_ns,
      sum(g.critical_ns) AS critical_ns, collect(before.id) AS ids, percentileDisc(before.dur_ns, 0.5) AS kernel_ns,
      percentileDisc(g.dur_ns, 0.5) AS gap_ns
-CALL (r, rank) {
-  MATCH (r)-[:HAS_RANK]->(:Rank {rank: rank})-[:HAS_STEP]->(s:Step) WHERE s.step = coalesce($step, s.step)
-  RETURN sum(s.dur_ns) AS total
-}
-WITH * WHERE count >= $min_gaps AND critical_ns > $min_share * total
-RETURN r.name AS run, rank, '[between kernels]' AS name, null AS scope, count, cost_ns, critical_ns, null AS source,
+WHERE count >= $min_gaps
+RETURN r.name AS run, rank, '[between kernels]' AS name, count, cost_ns, critical_ns, $min_share AS min_own_share,
        'typically a kernel of ' + toString(toInteger(round(kernel_ns / 1000.0))) + ' µs, then '
          + toString(toInteger(round(gap_ns / 1000.0))) + ' µs idle'
          + CASE WHEN 'stacks' IN r.has OR 'execution trace' IN r.has

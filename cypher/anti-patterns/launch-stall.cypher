@@ -3,6 +3,7 @@
 // needs: kernels
 // param min_ns = 5000000: The shortest stall. A launch takes microseconds, and a large graph's a few milliseconds
 // param min_share = 0.05: The least share of the steps that the stalls take together, as for input-stall
+// thresholds: min_ns, min_share
 // column cost_ns: The time in those calls
 // advice: A kernel's first launch loads or compiles its code: warm up with the same shapes before you measure or serve,
 //   and install a build for this GPU's architecture. If it recurs, look for another thread that is in the driver then.
@@ -17,16 +18,6 @@ CALL (call) {
 }
 WITH r, call, cost, critical, coalesce(head([(call)<-[:CALLS*]-(o:Operator) | o]), call) AS o WHERE cost >= $min_ns
 ORDER BY cost DESC
-WITH r, call.rank AS rank, o.name AS name, o.scope AS scope, count(*) AS count, sum(cost) AS cost,
-     sum(critical) AS critical, min(o.source) AS source, collect(call.id) AS ids,
-     head(collect(call.name + ' takes ' + toString(cost / 1000000) + ' ms')) AS detail
-WITH r, rank, {name: name, scope: scope, count: count, cost: cost, critical: critical, source: source,
-               detail: detail, ids: ids} AS place
-WITH r, rank, collect(place) AS places, sum(place.critical) AS lost
-CALL (r, rank) {
-  MATCH (r)-[:HAS_RANK]->(:Rank {rank: rank})-[:HAS_STEP]->(s:Step) WHERE s.step = coalesce($step, s.step)
-  RETURN sum(s.dur_ns) AS total
-}
-UNWIND CASE WHEN lost > $min_share * total THEN places END AS p
-RETURN r.name AS run, rank, p.name AS name, p.scope AS scope, p.count AS count, p.cost AS cost_ns,
-       p.critical AS critical_ns, p.source AS source, p.detail AS detail, p.ids AS ids
+RETURN r.name AS run, call.rank AS rank, o.name AS name, o.scope AS scope, count(*) AS count, sum(cost) AS cost_ns,
+       sum(critical) AS critical_ns, min(o.source) AS source, collect(call.id) AS ids, $min_share AS min_share,
+       head(collect(call.name + ' takes ' + toString(cost / 1000000) + ' ms')) AS detail

@@ -4,8 +4,8 @@
 // advice: Run with TORCH_LOGS=recompiles to see which guard fails. Mark varying sizes as dynamic or pad them to a few
 //   buckets, and pass changing numbers as tensors.
 MATCH (r:Run) WHERE r.name IN $runs
-MATCH (r)-[:HAS_RANK]->(k:Rank)-[:HAS_STEP]->(s:Step)
-WITH r, k.rank AS rank, min(s.step) AS first
+MATCH (s:Step {run_id: r.id}) USING INDEX SEEK s:Step(run_id)
+WITH r, s.rank AS rank, min(s.step) AS first
 WITH r, collect(CASE WHEN first < 2 THEN [rank, first] END) AS warm_up
 // The name, and whether it is an annotation or an op, vary with PyTorch's version. Totals spare most runs the scan.
 MATCH (t:Total {run_id: r.id}) USING INDEX SEEK t:Total(run_id)

@@ -1,11 +1,13 @@
 // An op's result has a size that depends on values, so the host waits for the device to learn it.
 // needs: kernels
 // param min_share = 0.01: The least share of the steps that these waits cost together; steps vary by about as much
+// thresholds: min_share
 // column cost_ns: The device's idle time after each wait, up to the time for which the host was blocked
 // advice: Keep shapes fixed: use torch.where or masked_fill in place of a boolean index, pad to a known size, or pass
 //   output_size.
 MATCH (r:Run) WHERE r.name IN $runs
-MATCH (r)-[:HAS_RANK]->()-[:HAS_STREAM]->()-[:HAS_KERNEL]->(k)<-[w:WAITS_FOR]-(call:Op)
+MATCH (stream:Stream {run_id: r.id})-[:HAS_KERNEL]->(k)<-[w:WAITS_FOR]-(call:Op)
+USING INDEX SEEK stream:Stream(run_id)
 WHERE call.step = coalesce($step, call.step) AND w.kind IN ['sync', 'copy', 'poll']
 // Some of these ops read the size through `item`.
 MATCH chain = (call)<-[:CALLS*0..4]-(sized)
@@ -20,16 +22,6 @@ CALL (drained) {
 }
 WITH r, o, sized, idle, exposed, reduce(ns = 0, call IN calls | ns + call.dur_ns) AS blocked
 WITH r, o, sized, exposed, CASE WHEN blocked < idle THEN blocked ELSE idle END AS cost
-WITH r, o.rank AS rank, o.name AS name, o.scope AS scope, count(*) AS count, sum(cost) AS cost,
-     sum(CASE WHEN exposed < cost THEN exposed ELSE cost END) AS critical, min(o.source) AS source,
-     'waits in ' + min(sized.name) AS detail, collect(o.id) AS ids
-WITH r, rank, {name: name, scope: scope, count: count, cost: cost, critical: critical, source: source,
-               detail: detail, ids: ids} AS place
-WITH r, rank, collect(place) AS places, sum(place.critical) AS lost
-CALL (r, rank) {
-  MATCH (r)-[:HAS_RANK]->(:Rank {rank: rank})-[:HAS_STEP]->(s:Step) WHERE s.step = coalesce($step, s.step)
-  RETURN sum(s.dur_ns) AS total
-}
-UNWIND CASE WHEN lost > $min_share * total THEN places END AS p
-RETURN r.name AS run, rank, p.name AS name, p.scope AS scope, p.count AS count, p.cost AS cost_ns,
-       p.critical AS critical_ns, p.source AS source, p.detail AS detail, p.ids AS ids
+RETURN r.name AS run, o.rank AS rank, o.name AS name, o.scope AS scope, count(*) AS count, sum(cost) AS cost_ns,
+       sum(CASE WHEN exposed < cost THEN exposed ELSE cost END) AS critical_ns, min(o.source) AS source,
+       'waits in ' + min(sized.name) AS detail, collect(o.id) AS ids, $min_share AS min_share

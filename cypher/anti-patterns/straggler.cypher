@@ -5,6 +5,7 @@
 // param min_share = 0.1: The least share of the steps that the others wait for one thing that it does. Equal ranks
 //   drift apart too, but in a different op each time
 // param min_blame = 0.6: Its least share of all waiting in those collectives. Ranks that take turns stay near a half
+// thresholds: min_share
 // column cost_ns: The time that each other rank waits for it, on average
 // advice: Look at what the late rank does in that time. Balance batches or tokens across ranks, and move logging and
 //   checkpoints off a single rank.

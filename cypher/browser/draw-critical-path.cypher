@@ -12,9 +12,8 @@
 // table: run, rank, step, name, critical_ns
 MATCH (r:Run) WHERE r.name IN $runs
 WITH r ORDER BY r.ingested_at DESC LIMIT 1
-WITH r, CASE WHEN $rank IS NULL AND 'ranks' IN r.has THEN [(r)-[:HAS_STEP]->(s:JobStep) | s]
-             ELSE [(r)-[:HAS_RANK]->(k)-[:HAS_STEP]->(s:Step) WHERE $rank IS NULL OR k.rank = $rank | s] END AS steps
-UNWIND [s IN steps WHERE $step IS NULL OR s.step = $step] AS s
+UNWIND [(r)-[:HAS_RANK*0..1]->(of)-[:JUDGED_BY]->(s)
+        WHERE coalesce(of.rank, -1) = coalesce($rank, -1) AND s.step = coalesce($step, s.step) | s] AS s
 WITH r, s ORDER BY s.partial, coalesce(s.dur_ns, s.dataflow_ops, 0) DESC, s.step LIMIT 1
 MATCH (s)-[c:CRITICAL]->(n)
 WITH r, s, n, sum(c.dur_ns) AS ns, min(c.seq) AS seq ORDER BY ns DESC, seq LIMIT toInteger($most)

@@ -20,13 +20,7 @@ MATCH (c:Check {run_id: r.id}) USING INDEX SEEK c:Check(run_id) WHERE $checks IS
 WITH r, c ORDER BY c.checked_at DESC
 WITH r, c.rule AS rule, head(collect(c)) AS c
 MATCH (c)-[:FOUND]->(f:Finding) WHERE $rank IS NULL OR f.rank = $rank
-WITH r, f.rank AS rank, collect([c, f]) AS found
-CALL (r, rank) {
-  MATCH (r)-[:HAS_RANK]->(k:Rank)-[:HAS_STEP]->(s:Step) WHERE k.rank = rank AND ($step IS NULL OR s.step = $step)
-  RETURN sum(s.dur_ns) AS total
-}
-UNWIND found AS pair
-WITH r, rank, coalesce(pair[1].whole_ns, total) AS total, pair[0] AS c, pair[1] AS f
+WITH r, c, f, f.rank AS rank, f.whole_ns AS total
 RETURN r.name AS run, rank, c.rule AS rule, f.name AS name, coalesce(f.scope, '') AS scope, f.count AS count,
        f.cost_ns AS cost_ns, f.critical_ns AS critical_ns, coalesce(f.advice, c.advice) AS advice,
        CASE WHEN total > 0 THEN toFloat(CASE WHEN f.critical_ns > total THEN total ELSE f.critical_ns END) / total

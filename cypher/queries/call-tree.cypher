@@ -10,8 +10,9 @@
 // column self_ns: Their own time
 // column device_ns: The time of the kernels launched inside them
 // table: run, rank, calls, count, dur_ns, self_ns, device_ns
-MATCH (r:Run)-[:HAS_RANK]->(k:Rank)-[:HAS_THREAD]->(t:Thread)
-WHERE r.name IN $runs AND ($rank IS NULL OR k.rank = $rank)
+MATCH (r:Run) WHERE r.name IN $runs
+MATCH (k:Rank {run_id: r.id})-[:HAS_THREAD]->(t:Thread) USING INDEX SEEK k:Rank(run_id)
+WHERE $rank IS NULL OR k.rank = $rank
 MATCH (t) (()-[:CALLS]->(inside WHERE inside.depth <= $max_depth))+ (o)
 WHERE $step IS NULL OR o.step = $step
 WITH r, k, o, [op IN inside | CASE WHEN op.name STARTS WITH 'ProfilerStep#'

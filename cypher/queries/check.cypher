@@ -28,11 +28,8 @@
 // column doubts: For the step time: why it may be wrong, from the first step in doubt of each run
 // table: run, check, passed, name, base_ns, new_ns, change_share, noise_ns, critical_share
 MATCH (r:Run) WHERE r.name IN $runs
-WITH r, [(r)-[:HAS_STEP]->(s:JobStep) WHERE $rank IS NULL | s] AS job,
-     [(r)-[:HAS_RANK]->(k)-[:HAS_STEP]->(s:Step)
-          WHERE s.dur_ns IS NOT NULL AND coalesce(k.rank = $rank, true) | s] AS own
-WITH r, CASE WHEN size(job) > 0 THEN job ELSE own END AS steps
-UNWIND [s IN steps WHERE NOT s.partial OR all(other IN steps WHERE other.partial)] AS s
+UNWIND [(r)-[:HAS_RANK*0..1]->(of)-[:JUDGED_BY {compared: true}]->(s)
+        WHERE coalesce(of.rank, -1) = coalesce($rank, -1) | s] AS s
 WITH r, s ORDER BY s.step
 WITH r, collect(s.dur_ns) AS times, percentileCont(s.dur_ns, 0.5) AS median,
      collect(CASE WHEN size(s.doubts) > 0 THEN s END) AS doubted
@@ -54,7 +51,9 @@ WITH * ORDER BY abs(base.median - usual), base.name
 WITH new, df, squares, n, toInteger(usual) AS usual, collect(base.id) AS bases, head(collect(base.name)) AS nearest,
      percentileCont(abs(base.median - usual), 0.5) AS spread
 // Between steps: as in `trend`. Between runs: three spreads are two standard deviations.
-WITH *, CASE WHEN df > 0 THEN (2 + 4.0 / df) * 1.86 * sqrt(squares / df * (1.0 / n + 1.0 / new.n)) END AS of_steps,
+MATCH (store:EtgraphStore)
+WITH *, coalesce(store.t95[df - 1], 2) AS t
+WITH *, CASE WHEN df > 0 THEN t * 1.86 * sqrt(squares / df * (1.0 / n + 1.0 / new.n)) END AS of_steps,
      CASE WHEN size(bases) > 1 THEN 3 * spread END AS of_runs
 WITH new, bases, usual, nearest, toInteger(new.median) - usual AS delta,
      toInteger(usual * $threshold / 100.0) AS allowed,
@@ -64,16 +63,12 @@ CALL (new, bases) {
   UNWIND bases + new.id AS id
   MATCH (c:Check {run_id: id}) USING INDEX SEEK c:Check(run_id)
   WITH id = new.id AS judged, c, c.key IN $lenient_checks AS lenient
-  WHERE coalesce(c.key IN $checks, true) OR lenient AND NOT judged
+  WHERE c.unfinished_ns IS NULL AND (coalesce(c.key IN $checks, true) OR lenient AND NOT judged)
   OPTIONAL MATCH (c)-[:FOUND]->(f:Finding) WHERE coalesce(f.rank = $rank, true)
   WITH * ORDER BY coalesce(f.critical_ns, -1) DESC, f.scope
   WITH judged, lenient, c, f.rank AS rank, f.name AS name, head(collect(f)) AS worst,
        CASE WHEN count(f.critical_ns) > 0 THEN toFloat(sum(f.critical_ns)) END AS ns
-  CALL (c, rank) {
-    MATCH (s:Step {run_id: c.run_id}) USING INDEX SEEK s:Step(run_id)
-    WHERE s.rank = rank RETURN sum(s.dur_ns) AS total
-  }
-  WITH judged, lenient, c, name, worst, ns, coalesce(worst.whole_ns, total) AS total
+  WITH judged, lenient, c, name, worst, ns, worst.whole_ns AS total
   WITH c, {judged: judged, lenient: lenient, name: name, worst: worst, advice: coalesce(worst.advice, c.advice),
            share: CASE WHEN total > 0 THEN CASE WHEN ns > total THEN 1.0 ELSE ns / total END END} AS seen
   ORDER BY coalesce(seen.share, -1) DESC

@@ -16,9 +16,8 @@
 // column partial: The step absorbs work from before the recording, or is a stub at its end
 // column doubts: Why the step's verdict may be wrong, as a list of sentences
 MATCH (r:Run) WHERE r.name IN $runs
-WITH r, CASE WHEN $rank IS NULL AND 'ranks' IN r.has THEN [(r)-[:HAS_STEP]->(s:JobStep) | s]
-             ELSE [(r)-[:HAS_RANK]->(k)-[:HAS_STEP]->(s:Step) WHERE $rank IS NULL OR k.rank = $rank | s] END AS steps
-UNWIND [s IN steps WHERE $step IS NULL OR s.step = $step] AS s
+UNWIND [(r)-[:HAS_RANK*0..1]->(of)-[:JUDGED_BY]->(s)
+        WHERE coalesce(of.rank, -1) = coalesce($rank, -1) AND s.step = coalesce($step, s.step) | s] AS s
 CALL (s) {
   MATCH (s)-[c:CRITICAL]->(n)
   WITH n, c.cause AS cause, sum(c.dur_ns) AS ns

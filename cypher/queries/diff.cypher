@@ -26,20 +26,19 @@
 // column new_steps: Steps compared in the new run
 // table: run, scope, name, base_ns, new_ns, delta_ns, status
 MATCH (r:Run) WHERE r.name IN $runs
-WITH r, [(r)-[:HAS_STEP]->(s:JobStep) WHERE $rank IS NULL | s] AS job,
-     [(r)-[:HAS_RANK]->(k)-[:HAS_STEP]->(s:Step)
-          WHERE s.dur_ns IS NOT NULL AND coalesce(k.rank = $rank, true) | s] AS own
-WITH r, CASE WHEN size(job) > 0 THEN job ELSE own END AS steps
-UNWIND [s IN steps WHERE NOT s.partial OR all(other IN steps WHERE other.partial)] AS s
+UNWIND [(r)-[:HAS_RANK*0..1]->(of)-[:JUDGED_BY {compared: true}]->(s)
+        WHERE coalesce(of.rank, -1) = coalesce($rank, -1) | s] AS s
 WITH r, collect(s) AS steps, count(s) AS n, sum(s.dur_ns) AS total, stDev(s.dur_ns) AS deviation
 ORDER BY coalesce(r.recorded_at, r.ingested_at), r.name
 WITH collect({id: r.id, name: r.name, steps: steps, n: n, total: total, squares: deviation ^ 2 * (n - 1),
               ranks: CASE WHEN $rank IS NULL AND steps[0]:JobStep THEN r.ranks ELSE 1 END}) AS runs
 WITH runs, head([run IN runs WHERE $base IN ['', run.name]]) AS base WHERE base IS NOT NULL
 UNWIND [run IN runs WHERE run.name = $new OR $new = '' AND run.id <> base.id] AS new
-// Student's t for two means, where 2 + 4/df stands in for its table. It remains to multiply by the root of the squares.
+// Student's t for two means. It remains to multiply by the root of the squares.
 WITH base, new, min(base.n + new.n - 2) AS df
-WITH base, new, CASE WHEN df > 0 THEN (2 + 4.0 / df) * sqrt((1.0 / base.n + 1.0 / new.n) / df) END AS margin
+MATCH (store:EtgraphStore)
+WITH base, new,
+     CASE WHEN df > 0 THEN coalesce(store.t95[df - 1], 2) * sqrt((1.0 / base.n + 1.0 / new.n) / df) END AS margin
 
 CALL (base, new) {
   UNWIND [0, 1] AS side
@@ -49,14 +48,9 @@ CALL (base, new) {
     MATCH (s)-[c:CRITICAL]->(n)
     WITH s, c, CASE WHEN n:Kernel THEN coalesce(head([(n)<-[:LAUNCHES]-()<-[:CALLS*0..]-(o:Operator) | o]), n) ELSE n
          END AS n
-    // Step numbers, line numbers and addresses differ between runs of the same code.
-    RETURN CASE WHEN n:Thread AND c.cause = 'unrecorded' THEN '[not recorded]'
-                WHEN n:Thread OR n.name STARTS WITH 'ProfilerStep#' OR n:Annotation AND EXISTS { (n)<-[:MARKED_BY]-() }
-                THEN '[between ops]'
-                WHEN n:Frame AND n.name =~ '[^(]*\\(\\d+\\): .*'
-                     THEN split(n.name, '(')[0] + ': ' + last(split(n.name, '): '))
-                WHEN n:Frame AND n.name CONTAINS ' at 0x' THEN split(n.name, ' at 0x')[0] + '>'
-                ELSE n.name END AS name,
+    WITH *, CASE WHEN NOT n:Thread THEN coalesce(n.stable_name, n.name)
+                 WHEN c.cause = 'unrecorded' THEN '[not recorded]' ELSE '[between ops]' END AS key
+    RETURN key, CASE WHEN n:Runtime THEN n.name ELSE key END AS name,
            coalesce(n.inner_scope, n.scope, '') AS scope, n.backward IS NOT NULL AS backward,
            CASE WHEN n:Operator THEN coalesce(n.shapes, '') ELSE '' END AS shapes,
            elementId(s) AS step, c.cause AS cause, sum(c.dur_ns) AS ns, 0 AS calls
@@ -65,18 +59,17 @@ CALL (base, new) {
     WITH run.id AS id, [s IN run.steps | s.step] AS numbers
     MATCH (o:Operator {run_id: id}) USING INDEX SEEK o:Operator(run_id)
     WHERE o.step IN numbers AND coalesce(o.rank = $rank, true)
-    RETURN o.name AS name, coalesce(o.scope, '') AS scope, o.backward IS NOT NULL AS backward,
+    RETURN o.name AS key, o.name AS name, coalesce(o.scope, '') AS scope, o.backward IS NOT NULL AS backward,
            coalesce(o.shapes, '') AS shapes, null AS step, null AS cause, 0 AS ns, count(*) AS calls
     UNION ALL
     WITH run.id AS id, [s IN run.steps | s.step] AS numbers
     MATCH (t:Total {run_id: id}) USING INDEX SEEK t:Total(run_id)
          WHERE t.step IN numbers AND coalesce(t.rank = $rank, true)
-    RETURN DISTINCT t.name AS name, coalesce(t.scope, '') AS scope, t.backward IS NOT NULL AS backward,
+    RETURN DISTINCT coalesce(t.stable_name, t.name) AS key, t.name AS name,
+           coalesce(t.scope, '') AS scope, t.backward IS NOT NULL AS backward,
            null AS shapes, null AS step, null AS cause, 0 AS ns, 0 AS calls
   }
-  // HIP's calls are CUDA's under another prefix.
-  WITH scope, backward, CASE WHEN name =~ 'hip[A-Z]\\w*' THEN 'cuda' + substring(name, 3) ELSE name END AS key,
-       shapes, min(name) AS name, min(side) AS first, max(side) AS last,
+  WITH scope, backward, key, shapes, min(name) AS name, min(side) AS first, max(side) AS last,
        collect({side: side, step: step, cause: cause, ns: ns, calls: calls, shapes: shapes}) AS parts
   WITH scope, backward, key, collect({name: name, shapes: shapes, shared: first < last, parts: parts}) AS variants
   WITH *, [variant IN variants WHERE variant.shapes IS NULL | [part IN variant.parts | part.side]][0] AS named

@@ -12,9 +12,8 @@
 // column id: Its id
 // table: run, rank, step, start_ns, dur_ns, cause, name
 MATCH (r:Run) WHERE r.name IN $runs
-WITH r, CASE WHEN $rank IS NULL AND 'ranks' IN r.has THEN [(r)-[:HAS_STEP]->(s:JobStep) | s]
-             ELSE [(r)-[:HAS_RANK]->(k)-[:HAS_STEP]->(s:Step) WHERE $rank IS NULL OR k.rank = $rank | s] END AS steps
-UNWIND [s IN steps WHERE $step IS NULL OR s.step = $step] AS s
+UNWIND [(r)-[:HAS_RANK*0..1]->(of)-[:JUDGED_BY]->(s)
+        WHERE coalesce(of.rank, -1) = coalesce($rank, -1) AND s.step = coalesce($step, s.step) | s] AS s
 MATCH (s)-[c:CRITICAL]->(n) WHERE coalesce(c.dur_ns >= $min_ns, true)
 RETURN r.name AS run, n.rank AS rank, s.step AS step, c.seq AS seq, c.start_ns AS start_ns, c.dur_ns AS dur_ns,
        c.cause AS cause,

@@ -6,6 +6,8 @@
 // param name = "": Start from every op or kernel with this name; failing that, with a name that contains it. `*` and
 //   `?` make it a glob
 // param depth = 3: The most data dependencies to follow
+// param downstream = false: Follow the data to its readers, as `consumers` does, and not to its writers
+// also consumers = {"downstream": true}: The operators that read the results of an op or kernel, and theirs in turn.
 // column run: The run's name
 // column rank: The rank
 // column depth: Data dependencies between it and the start; 0 for the start itself
@@ -13,13 +15,14 @@
 // column name: Its name
 // column scope: Its enclosing annotations and modules
 // column step: Its step
-// column feeds: The id of the operator, one level nearer the start, that reads its result
+// column feeds: For producers: the id of the operator, one level nearer the start, that reads its result
+// column fed_by: For consumers: the id of the operator, one level nearer the start, whose result it reads
 // column shape: The shape of the tensor that passes between the two, as it is read; of several, the largest
 // column dtype: That tensor's element type
 // column bytes: The size of all tensors that pass between the two
 // column dur_ns: The operator's duration
 // column device_ns: The time of its kernels
-// table: run, rank, depth, id, name, feeds, shape, dtype, bytes
+// table: run, rank, depth, id, name, feeds, fed_by, shape, dtype, bytes
 MATCH (r:Run) WHERE r.name IN $runs
 CALL (r) {
   WITH r WHERE $id IS NOT NULL OR $name <> ''
@@ -40,13 +43,14 @@ UNION ALL
   MATCH (o:Operator {run_id: r.id}) USING INDEX SEEK o:Operator(run_id)
   WHERE $id IS NULL AND coalesce($name, '') = '' AND ($rank IS NULL OR o.rank = $rank)
     AND ($step IS NULL OR o.step = $step) AND COUNT { (o)-[:FEEDS]-() } > 0
-  RETURN [o] AS starts ORDER BY coalesce(o.total_critical_ns, 0) DESC, o.id DESC LIMIT 1
+  RETURN [o] AS starts ORDER BY coalesce(o.total_critical_ns, 0) DESC,
+                                CASE WHEN $downstream THEN o.id ELSE -o.id END LIMIT 1
 }
 // Breadth first, a level at a time: residual connections make far too many paths to list.
 WITH r, reduce(walk = {seen: starts, levels: [starts]}, level IN range(1, toInteger($depth)) |
   CASE WHEN size(walk.levels[-1]) = 0 THEN walk ELSE head([fresh IN [COLLECT {
     UNWIND walk.levels[-1] AS via
-    MATCH (via)<-[:FEEDS]-(o)
+    MATCH (via)-[f:FEEDS]-(o) WHERE (startNode(f) = via) = $downstream
     WITH DISTINCT o WHERE NOT o IN walk.seen
     RETURN o
   }] | {seen: walk.seen + fresh, levels: walk.levels + [fresh]}]) END).levels AS levels
@@ -57,12 +61,13 @@ CALL (levels, depth) {
   RETURN o, null AS via
 UNION ALL
   UNWIND CASE WHEN depth > 0 THEN levels[depth - 1] END AS via
-  MATCH (via)<-[:FEEDS]-(o) WHERE o IN levels[depth]
+  MATCH (via)-[f:FEEDS]-(o) WHERE (startNode(f) = via) = $downstream AND o IN levels[depth]
   WITH o, via ORDER BY via.id
   RETURN o, head(collect(via)) AS via
 }
-CALL (o, via) {
-  MATCH (o)-[:WRITES]->(t)<-[x:READS]-(via)
+WITH *, CASE WHEN $downstream THEN via ELSE o END AS writer, CASE WHEN $downstream THEN o ELSE via END AS reader
+CALL (writer, reader) {
+  MATCH (writer)-[:WRITES]->(t)<-[x:READS]-(reader)
   WITH t, head(collect(coalesce(x.shape, t.shape))) AS shape
   WITH t, shape, t.bytes / reduce(n = 1, size IN t.shape | n * size) * reduce(n = 1, size IN shape | n * size) AS viewed
   WITH t, shape, CASE WHEN viewed < t.bytes THEN viewed ELSE t.bytes END AS bytes ORDER BY bytes DESC, t.id
@@ -70,5 +75,6 @@ CALL (o, via) {
          CASE WHEN count(t) > 0 THEN sum(bytes) END AS bytes
 }
 RETURN r.name AS run, o.rank AS rank, depth, o.id AS id, o.name AS name, coalesce(o.scope, '') AS scope, o.step AS step,
-       via.id AS feeds, shape, dtype, bytes, o.dur_ns AS dur_ns, o.device_ns AS device_ns
+       CASE WHEN NOT $downstream THEN via.id END AS feeds, CASE WHEN $downstream THEN via.id END AS fed_by,
+       shape, dtype, bytes, o.dur_ns AS dur_ns, o.device_ns AS device_ns
 ORDER BY run, depth, id

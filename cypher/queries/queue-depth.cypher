@@ -21,11 +21,19 @@
 // column delay_p90_ns: Its 90th percentile
 // column delay_p99_ns: Its 99th percentile
 // table: run, rank, device, stream, kernels, max_depth, mean_depth, empty_share, full_share, delay_p50_ns
-MATCH (r:Run)-[:HAS_RANK]->(:Rank)-[:HAS_STREAM]->(s:Stream)
-WHERE r.name IN $runs AND ($rank IS NULL OR s.rank = $rank) AND s.span_ns IS NOT NULL
+MATCH (r:Run) WHERE r.name IN $runs
+CALL (r) {
+  MATCH (r)-[:HAS_RANK]->(:Rank)-[:HAS_STREAM]->(s:Stream) WHERE s.span_ns IS NOT NULL RETURN s
+UNION ALL
+  WITH r WHERE $step IS NOT NULL
+  MATCH (s:QueueStep {run_id: r.id}) USING INDEX SEEK s:QueueStep(run_id) WHERE s.step = $step RETURN s
+}
+WITH r, s WHERE $rank IS NULL OR s.rank = $rank
 // A stream has a node for each recording of its rank.
-WITH r, s {.run_id, .rank, .device, .stream} AS s, collect(s) AS recordings
-CALL (s, recordings) {
+WITH r, s {.rank, .device, .stream} AS s, collect(CASE WHEN s:Stream THEN s END) AS recordings,
+     collect(CASE WHEN s:QueueStep THEN s END) AS in_step
+WHERE size(recordings) > 0
+CALL (s, recordings, in_step) {
   WITH s WHERE $step IS NULL
   UNWIND recordings AS q
   WITH s, count(*) AS parts, sum(q.kernels) AS kernels, max(q.max_depth) AS max_depth, max(q.max_calls) AS max_calls,
@@ -35,9 +43,7 @@ CALL (s, recordings) {
               ELSE {kernels: kernels, max_depth: max_depth, max_calls: max_calls, span_ns: span_ns, empty_ns: empty_ns,
                     full_ns: full_ns, mean_depth: depths / span_ns, mean_calls: calls / span_ns} END AS q
   UNION ALL
-  WITH s WHERE $step IS NOT NULL
-  MATCH (q:QueueStep {run_id: s.run_id}) USING INDEX SEEK q:QueueStep(run_id)
-  WHERE q.step = $step AND q.rank = s.rank AND q.device = s.device AND q.stream = s.stream
+  UNWIND in_step AS q
   RETURN q {.kernels, .max_depth, .max_calls, .span_ns, .empty_ns, .full_ns, .mean_depth, .mean_calls} AS q
 }
 CALL (recordings) {

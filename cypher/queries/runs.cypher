@@ -14,8 +14,7 @@
 // column detailed_ranks: The ranks whose every op is stored. Null if that is all of them
 // table: run, ranks, steps, step_ns, recorded_at, out_of_date, tags
 MATCH (r:Run:EtgraphRun) WHERE r.name IN $runs
-WITH r, [(r)-[:HAS_STEP]->(s:JobStep) | s] AS job
-WITH r, CASE WHEN size(job) > 0 THEN job ELSE [(r)-[:HAS_RANK]->()-[:HAS_STEP]->(s:Step) | s] END AS steps
+WITH r, [(r)-[:JUDGED_BY]->(s) | s] AS steps
 UNWIND CASE WHEN size(steps) > 0 THEN steps ELSE [null] END AS s
 WITH r, count(DISTINCT s.step) AS steps, percentileCont(s.dur_ns, 0.5) AS every,
      percentileCont(CASE WHEN NOT s.partial THEN s.dur_ns END, 0.5) AS whole

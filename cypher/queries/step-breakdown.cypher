@@ -18,8 +18,9 @@
 // column unexplained_ns: device_gap and unrecorded together
 // column partial: The step absorbs work from before the recording, or is a stub at its end
 // column doubts: Why the step's verdict may be wrong, as a list of sentences
-MATCH (r:Run)-[:HAS_RANK]->(:Rank)-[:HAS_STEP]->(s:Step)
-WHERE r.name IN $runs AND ($rank IS NULL OR s.rank = $rank) AND ($step IS NULL OR s.step = $step)
+MATCH (r:Run) WHERE r.name IN $runs
+MATCH (s:Step {run_id: r.id}) USING INDEX SEEK s:Step(run_id)
+WHERE ($rank IS NULL OR s.rank = $rank) AND ($step IS NULL OR s.step = $step)
   AND s.dur_ns IS NOT NULL
 RETURN r.name AS run, s.rank AS rank, s.step AS step, s.dur_ns AS window_ns, s.host_ns AS host_ns,
        s.untraced_ns AS untraced_ns, s.input_ns AS input_ns, s.launch_ns AS launch_ns, s.compute_ns AS compute_ns,

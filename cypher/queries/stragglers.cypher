@@ -11,18 +11,25 @@
 // column scope: Where
 // table: run, rank, late_count, caused_wait_ns, max_late_ns, cause, name
 MATCH (r:Run) WHERE r.name IN $runs
-MATCH (c:Collective {run_id: r.id}) USING INDEX SEEK c:Collective(run_id)
-WHERE c.last_rank IS NOT NULL AND ($step IS NULL OR c.step = $step)
-WITH r, collect(c) AS matched
-MATCH (r)-[:HAS_RANK]->(k:Rank) WHERE $rank IS NULL OR k.rank = $rank
-CALL (k, matched) {
-  UNWIND [c IN matched WHERE c.last_rank = k.rank AND c.late_ns > 0] AS c
+CALL (r) {
+  MATCH (c:Collective {run_id: r.id}) USING INDEX SEEK c:Collective(run_id)
+  WHERE c.last_rank IS NOT NULL AND ($step IS NULL OR c.step = $step)
+  RETURN c.last_rank AS rank, c
+UNION ALL
+  MATCH (r)-[:HAS_RANK]->(k:Rank) RETURN k.rank AS rank, null AS c
+}
+WITH r, rank, collect(c) AS last_in
+WITH r, collect([rank, last_in]) AS ranks, sum(size(last_in)) AS matched WHERE matched > 0
+UNWIND [own IN ranks WHERE own[0] = coalesce($rank, own[0])] AS own
+WITH r, matched, own[0] AS rank, head(collect(own[1])) AS last_in
+CALL (last_in) {
+  UNWIND [c IN last_in WHERE c.late_ns > 0] AS c
   WITH c.late_cause AS cause, c.late_name AS name, coalesce(c.late_scope, '') AS scope, count(*) AS count,
        sum(c.caused_wait_ns) AS caused, max(c.late_ns) AS late
   ORDER BY caused DESC, name
   RETURN sum(count) AS late_count, sum(caused) AS caused_wait_ns, max(late) AS max_late_ns,
          head(collect({cause: cause, name: name, scope: scope})) AS doing
 }
-RETURN r.name AS run, k.rank AS rank, late_count, caused_wait_ns, size(matched) AS collectives, max_late_ns,
+RETURN r.name AS run, rank, late_count, caused_wait_ns, matched AS collectives, max_late_ns,
        doing.cause AS cause, doing.name AS name, doing.scope AS scope
 ORDER BY run, caused_wait_ns DESC, late_count DESC, rank

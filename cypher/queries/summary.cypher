@@ -18,8 +18,8 @@
 // column devices: Device models
 // column partial: Some records of the run's files were lost
 // table: run, rank, steps, ops, kernels, device_busy_ns, linked_share, link_method
-MATCH (r:Run)-[:HAS_RANK]->(k:Rank)
-WHERE r.name IN $runs AND ($rank IS NULL OR k.rank = $rank)
+MATCH (r:Run) WHERE r.name IN $runs
+UNWIND [(r)-[:HAS_RANK]->(k:Rank) WHERE $rank IS NULL OR k.rank = $rank | k] AS k
 RETURN r.name AS run, k.rank AS rank, k.et_nodes AS et_nodes, k.linked_nodes AS linked_nodes,
        k.link_method AS link_method, k.ops AS ops, k.kernels AS kernels, k.launched_kernels AS launched_kernels,
        k.device_busy_ns AS device_busy_ns, k.steps AS steps, k.linked_share AS linked_share,

@@ -4,6 +4,7 @@
 // needs: timeline
 // param name = "": An op, annotation or kernel, in which * matches anything. Empty means the whole step
 // param order = "recorded": Order the runs by when they were `recorded` or `ingested`, or by `name`
+// choices order: recorded, ingested, name
 // column run: The run's name
 // column recorded_at: When it was recorded
 // column steps: Steps measured
@@ -18,12 +19,10 @@
 // column tags: Its tags, as key=value
 // table: run, steps, time_ns, spread_ns, change_share, noise_ns, changed
 MATCH (r:Run) WHERE r.name IN $runs
-WITH r, [(r)-[:HAS_STEP]->(s:JobStep) WHERE $rank IS NULL | s] AS job,
-     [(r)-[:HAS_RANK]->(k)-[:HAS_STEP]->(s:Step)
-          WHERE s.dur_ns IS NOT NULL AND coalesce(k.rank = $rank, true) | s] AS own
-WITH r, CASE WHEN size(job) > 0 THEN job ELSE own END AS steps WHERE size(steps) > 0
-WITH r, steps, all(s IN steps WHERE s.partial) AS partial
-WITH r, partial, [s IN steps WHERE partial OR NOT s.partial] AS steps
+WITH r, [(r)-[:HAS_RANK*0..1]->(of)-[:JUDGED_BY {compared: true}]->(s)
+         WHERE coalesce(of.rank, -1) = coalesce($rank, -1) | s] AS steps
+WHERE size(steps) > 0
+WITH r, steps, steps[0].partial AS partial
 CALL (r, steps) {
   WITH [s IN steps | s.step] AS numbers, '\\Q' + replace($name, '*', '\\E.*\\Q') + '\\E' AS pattern WHERE $name <> ''
   MATCH (t:Total {run_id: r.id}) USING INDEX SEEK t:Total(run_id)
@@ -46,8 +45,9 @@ UNWIND range(0, size(points) - 1) AS i
 // Aggregating drops the whole list from each row. The last sort would count it against the memory limit once per row.
 WITH i, head(collect(points[i])) AS now, head(collect(last([p IN points[..i] WHERE p.median IS NOT NULL]))) AS was
 WITH *, now.median - was.median AS change, was.n + now.n - 2 AS df
-// Student's t, where 2 + 4/df stands in for its table. A median's standard error is 1.86 spreads over the root of n.
-WITH *, CASE WHEN df > 0 THEN toInteger(round((2 + 4.0 / df) * 1.86 * sqrt(
+// Student's t. A median's standard error is 1.86 spreads over the root of n.
+MATCH (store:EtgraphStore)
+WITH *, CASE WHEN df > 0 THEN toInteger(round(coalesce(store.t95[df - 1], 2) * 1.86 * sqrt(
           ((was.n - 1) * was.spread ^ 2 + (now.n - 1) * now.spread ^ 2) / df * (1.0 / was.n + 1.0 / now.n))))
                END AS noise
 RETURN now.run.name AS run, now.run.recorded_at AS recorded_at, now.n AS steps, now.median AS time_ns,

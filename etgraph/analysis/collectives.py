@@ -59,7 +59,7 @@ class Collective:
 
     @property
     def last(self) -> Member:
-        return max(self.members, key=lambda member: member.start)
+        return max(self.members, key=lambda member: (member.start, -member.rank))
 
     @property
     def comparable(self) -> bool:
@@ -108,8 +108,8 @@ def awaited(collective: Collective) -> list[Member | None]:
     if not collective.comparable:
         return [None] * len(collective.members)
     grace = END_SPREAD_NS if collective.synchronising else 0
-    # Of members that arrive together, the first counts as the last to arrive, as in `Collective.last`.
-    arrivals = sorted(reversed(collective.members), key=lambda member: member.start)
+    # Of members that arrive together, the lowest rank counts as the last, as in `Collective.last`.
+    arrivals = sorted(collective.members, key=lambda member: (member.start, -member.rank))
     starts = [member.start for member in arrivals]
     last = [arrivals[bisect_right(starts, member.end + grace) - 1] for member in collective.members]
     return [late if late.start > own.start else None for own, late in zip(collective.members, last, strict=True)]

@@ -11,7 +11,7 @@ import numpy as np
 from etgraph.analysis.scopes import source_lines
 from etgraph.graph import schema
 from etgraph.graph.measures import Measures, OnPath
-from etgraph.graph.tables import Graph, flag, known, objects, only, padded, sparse
+from etgraph.graph.tables import Column, Graph, flag, known, objects, only, padded, sparse
 from etgraph.model import names
 from etgraph.model.columns import NONE, Ints, add_up, encode, filled, groups, ints, take
 from etgraph.model.kinds import KernelKind, OpKind
@@ -81,6 +81,7 @@ def _add_ops(graph: Graph, measures: Measures, job: OnPath | None, ids: Ids) -> 
         "rank": recording.number,
         "id": own_ids,
         "name": ops.name,
+        "stable_name": _stable_names(measures),
         "step": known(analysis.marking.step),
         "depth": ops.depth,
         "scope": measures.scope_text[scopes.around],
@@ -115,6 +116,16 @@ def _add_ops(graph: Graph, measures: Measures, job: OnPath | None, ids: Ids) -> 
         "Loader": loader,
     }
     return graph.add_nodes(schema.OP, size, own_ids, columns, labels)
+
+
+def _stable_names(measures: Measures) -> Column:
+    ops, codes = measures.ops, dict[str, int]()
+    pairs, code = np.unique(encode(ops.name, codes) * len(OpKind) + ops.kind, return_inverse=True)
+    texts, parts = list(codes), (divmod(pair, len(OpKind)) for pair in pairs.tolist())
+    stable = objects([names.stable_name(texts[name], OpKind(kind).text) for name, kind in parts])[code]
+    markers = ints([op for op in measures.analysis.marking.markers.values() if op != NONE])
+    stable[markers[ops.kind[markers] == OpKind.ANNOTATION]] = names.BETWEEN_OPS
+    return stable
 
 
 def _comm_columns(size: int, comms: dict[int, Comm]) -> dict[str, Any]:
@@ -256,7 +267,8 @@ def _add_tensors(graph: Graph, measures: Measures, ids: Ids, placed: Placed) -> 
         properties = {name: table[name] for name in kind.properties}
         graph.link(kind, placed.ops[ints(table["op"])], nodes[ints(table["value"])], **properties)
     feeds = np.array(flow.feeds, dtype=np.int64).reshape(-1, 2)
-    graph.link(schema.FEEDS, placed.ops[feeds[:, 0]], placed.ops[feeds[:, 1]])
+    chained = [pair in flow.chained or None for pair in flow.feeds] if flow.chained else None
+    graph.link(schema.FEEDS, placed.ops[feeds[:, 0]], placed.ops[feeds[:, 1]], chained=chained)
 
 
 def _accesses(accesses: list[Access]) -> dict[str, tuple[Any, ...]]:

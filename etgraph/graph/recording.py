@@ -46,6 +46,8 @@ class Receipt:
     process_groups: list[dict[str, Any]]
     run: dict[str, Any]
     size: int
+    partial: list[bool | None]
+    """For each step. None for one that has no times."""
 
     def written(self, node_ids: Ints) -> Receipt:
         return replace(self, nodes=node_ids[self.nodes])
@@ -87,6 +89,7 @@ def recording_graph(analysis: Analysis, first: Ids, cycle: int, *, detailed: boo
         process_groups=[group._asdict() for group in analysis.recording.process_groups],
         run=_run_properties(analysis),
         size=graph.size,
+        partial=[sums.partial for sums in analysis.steps] if analysis.windows else [None] * len(steps),
     )
     return in_setting(graph, setting.shift, setting.steps), receipt
 

@@ -18,7 +18,7 @@ from etgraph.graph.collectives import add_collectives
 from etgraph.graph.recording import Receipt
 from etgraph.graph.steps import link_paths, step_row
 from etgraph.graph.tables import Graph
-from etgraph.model.columns import ints
+from etgraph.model.columns import Ints, groups, ints
 from etgraph.version import ANALYSIS, __version__
 
 _RUN = 0
@@ -43,15 +43,22 @@ def run_graph(
     rows = [_rank_row(own, joined.offsets[rank]) for rank, own in by_rank.items()]
     ranks = graph.add_rows(schema.RANK, 0, rows)
     graph.link(schema.HAS_RANK, _RUN, ranks)
-    groups = [{**group, "rank": rank} for rank, own in by_rank.items() for group in own[0].process_groups]
-    graph.add_rows(schema.PROCESS_GROUP, 0, groups)
+    known = [{**group, "rank": rank} for rank, own in by_rank.items() for group in own[0].process_groups]
+    graph.add_rows(schema.PROCESS_GROUP, 0, known)
     owners = np.repeat(ranks, [len(own) for own in by_rank.values()])
     for kind, field in ((schema.HAS_STEP, "steps"), (schema.HAS_THREAD, "threads"), (schema.HAS_STREAM, "streams")):
         targets = [getattr(receipt, field) + first for receipt, first in zip(receipts, firsts, strict=False)]
         graph.link(kind, np.repeat(owners, [len(own) for own in targets]), np.concatenate(targets))
-    if job_steps:
+    own_steps = np.concatenate([receipt.steps + first for receipt, first in zip(receipts, firsts, strict=False)])
+    partial = [flag for receipt in receipts for flag in receipt.partial]
+    for rank, own in groups(np.repeat(owners, [len(receipt.steps) for receipt in receipts])).items():
+        _judge_by(graph, rank, own_steps[own], [partial[index] for index in own.tolist()])
+    if not job_steps:
+        _judge_by(graph, _RUN, own_steps, partial)
+    else:
         steps = graph.add_rows(schema.JOB_STEP, 0, [step_row(sums) for sums in job_steps])
         graph.link(schema.HAS_STEP, _RUN, steps)
+        _judge_by(graph, _RUN, steps, [sums.partial for sums in job_steps])
         path = Segments(*map(np.concatenate, zip(*(vars(own.job_path).values() for own in receipts), strict=True)))
         ends = np.concatenate([own.job_targets + first for own, first in zip(receipts, firsts, strict=False)])
         order = np.lexsort((path.start, path.walk))
@@ -63,6 +70,12 @@ def run_graph(
 
     add_collectives(graph, joined, lateness, stored)
     return graph
+
+
+def _judge_by(graph: Graph, owner: int, steps: Ints, partial: Sequence[bool | None]) -> None:
+    all_partial = False not in partial
+    compared = [flag is not None and (all_partial or not flag) for flag in partial]
+    graph.link(schema.JUDGED_BY, owner, steps, compared=compared)
 
 
 def _rank_row(receipts: Sequence[Receipt], offset: int) -> dict[str, Any]:
@@ -86,6 +99,7 @@ def run_properties(joined: Joined, receipts: Sequence[Receipt]) -> dict[str, Any
     return {
         "version": __version__,
         "analysis": ANALYSIS,
+        "format": schema.FORMAT,
         "recorded_at": min((time.replace(tzinfo=time.tzinfo or timezone.utc) for time in times), default=None),
         "partial": any(receipt.run["partial"] for receipt in receipts),
         "ranks": len(joined.offsets),

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-FORMAT = 1
+FORMAT = 2
 """The version of what is declared here. See `store.migrations` before changing the meaning of anything."""
 
 
@@ -97,6 +97,7 @@ RUN = NodeType(
         "ingested_at": "When the run was stored",
         "version": "The release that wrote it. Absent for 0.1.0",
         "analysis": "A number that rises whenever the same files would get other answers. Absent for 0.1.0",
+        "format": "The store format that it is in",
         "detailed_ranks": "The ranks whose every op is stored. Absent if that is all of them",
         "source_bytes": "The size of its files as the store keeps them. Absent if it does not",
         "options": "JSON text: the options that `rebuild` repeats",
@@ -188,6 +189,8 @@ OP = NodeType(
         **_RANK,
         "id": "Unique in the run. On one thread, ids rise in order of entry",
         "name": "Its name",
+        "stable_name": "What `diff` pairs it by, if not its name: that without a step number, line number or "
+        "address, or CUDA's name for a HIP call",
         "step": "The step that it starts in",
         "depth": "Ops above it. A thread's own children have 0",
         **_SCOPE,
@@ -321,6 +324,7 @@ TOTAL = NodeType(
         **_STEP,
         "scope": "As on ops; an annotation or module counts under its `inner_scope`",
         "name": "Their name. All Python frames count as `[python]`",
+        "stable_name": "For HIP's calls: CUDA's name for them",
         "kind": "`op`, `annotation`, `runtime`, `frame`, or a kernel's kind",
         **_BACKWARD,
         "count": "How many. A call on a tensor subclass counts once with the local call that does its work",
@@ -413,6 +417,7 @@ CHECK = NodeType(
         "key": "A digest of its text and parameters",
         "advice": "Its advice",
         "checked_at": "When it ran",
+        "unfinished_ns": "If it was stopped, so that its findings are unknown: the time limit that it overran",
     },
     indexed=("Check",),
 )
@@ -427,7 +432,7 @@ FINDING = NodeType(
         "count": "How often it occurs",
         "cost_ns": "The time that it takes",
         "critical_ns": "The part of that on the rank's critical path",
-        "whole_ns": "What its share is taken of, where that is not its rank's steps",
+        "whole_ns": "What its share is taken of: its rank's steps that were checked, unless the rule says otherwise",
         "detail": "What was seen, in a few words",
         "advice": "Advice for this finding, where the rule's usual one does not fit",
         "ids": "The `id` of some of the ops or kernels involved",
@@ -452,6 +457,13 @@ NODES = (
 
 HAS_RANK = RelType("HAS_RANK", "Run", "Rank", "")
 HAS_STEP = RelType("HAS_STEP", "Rank|Run", "Step|JobStep", "A rank has steps; a run has job steps")
+JUDGED_BY = RelType(
+    "JUDGED_BY",
+    "Rank|Run",
+    "Step|JobStep",
+    "The steps that answers rest on: a rank's own; a run's job steps, or its ranks' steps if it has none",
+    {"compared": "It counts when runs are compared: it is timed, and it is not partial unless all of them are"},
+)
 HAS_THREAD = RelType("HAS_THREAD", "Rank", "Thread", "")
 HAS_STREAM = RelType("HAS_STREAM", "Rank", "Stream", "")
 HAS_KERNEL = RelType("HAS_KERNEL", "Stream", "Kernel", "")
@@ -465,7 +477,13 @@ WRITES = RelType(
     "Without `arg`, the op allocated the tensor inside itself, as when saving it for backward",
     {**_VIEW, "in_place": "True if it changed an argument, else absent"},
 )
-FEEDS = RelType("FEEDS", "Op", "Op", "Data dependency, from writer to reader")
+FEEDS = RelType(
+    "FEEDS",
+    "Op",
+    "Op",
+    "Data dependency, from writer to reader",
+    {"chained": "True if it joins two writes of one buffer, whose readers depend on too many to list; else absent"},
+)
 BACKWARD_OF = RelType("BACKWARD_OF", "Op", "Op", "From a backward op to its forward op")
 LAUNCHES = RelType("LAUNCHES", "Op", "Kernel", "From a runtime call; in a Chakra file, from the op")
 NEXT = RelType("NEXT", "Kernel", "Kernel", "Stream order")
@@ -518,7 +536,7 @@ FOUND = RelType("FOUND", "Check", "Finding", "")
 
 RELATIONSHIPS = (
     *(HAS_RANK, HAS_STEP, HAS_THREAD, HAS_STREAM, HAS_KERNEL, MARKED_BY, CALLS, READS, WRITES, FEEDS, BACKWARD_OF),
-    *(LAUNCHES, NEXT, WAITS_FOR, PART_OF, CRITICAL, DATAFLOW, CAUSED_BY, FOLLOWS, FOUND),
+    *(LAUNCHES, NEXT, WAITS_FOR, PART_OF, CRITICAL, DATAFLOW, CAUSED_BY, FOLLOWS, FOUND, JUDGED_BY),
 )
 
 NEEDS = {

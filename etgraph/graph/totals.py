@@ -12,6 +12,7 @@ from etgraph.graph.measures import Measures
 from etgraph.graph.tables import Graph, flag, known, objects, only, padded
 from etgraph.model.columns import NONE, UNKNOWN, Bools, Ints, add_up, encode, filled, groups, ints, take
 from etgraph.model.kinds import KernelKind, OpKind
+from etgraph.model.names import stable_name
 
 FRAMES = "[python]"
 _KINDS = objects([kind.text for kind in (*OpKind, *KernelKind)])
@@ -83,6 +84,8 @@ def _add(
         "kind": _KINDS[kind],
         "backward": flag(in_backward != 0),
     }
+    named = zip(columns["name"].tolist(), columns["kind"].tolist(), strict=True)
+    columns["stable_name"] = [stable_name(*own) if own[1] == OpKind.RUNTIME.text else None for own in named]
     for label, amount in amounts.items():
         recorded = np.logical_or.reduceat(amount[order] != UNKNOWN, starts)
         columns[label] = only(recorded, np.add.reduceat(np.maximum(amount[order], 0), starts))

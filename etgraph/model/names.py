@@ -177,3 +177,14 @@ def step_number(name: str) -> int | None:
     """The last number in a step marker's name."""
     match = re.search(r"(?<![0-9])([0-9]{1,15})[^0-9]*$", name)
     return int(match[1]) if match else None
+
+
+def stable_name(name: str, kind: str) -> str | None:
+    """The name that an op of this kind has in any run of the same code, on any device. None if that is its own."""
+    if name.startswith("ProfilerStep#"):
+        return BETWEEN_OPS
+    if kind == "runtime" and re.fullmatch(r"hip[A-Z]\w*", name):
+        return "cuda" + name.removeprefix("hip")
+    if kind == "frame" and re.fullmatch(r"[^(]*\(\d+\): .*", name):
+        return f"{name.partition('(')[0]}: {name.rpartition('): ')[2]}"
+    return name.partition(" at 0x")[0] + ">" if kind == "frame" and " at 0x" in name else None

@@ -8,14 +8,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from etgraph.errors import UsageError
+from etgraph.errors import ServerError, UsageError
 from etgraph.graph.schema import NEEDS
-from etgraph.progress import Reporter
 from etgraph.result import Result
-from etgraph.store.catalogue import Query
 from etgraph.store.connection import SETTLED, Connection, Row
-from etgraph.store.findings import ensure_findings, plan_checks
+from etgraph.store.findings import ensure_findings, plan_checks, unfinished_notes
+from etgraph.store.query import Query
 from etgraph.store.runs import Run
+from etgraph.store.session import Session
 from etgraph.version import ANALYSIS
 
 FINDINGS_QUERY = "anti-patterns"
@@ -43,13 +43,18 @@ class Selection:
 
 
 def ask(
-    connection: Connection,
+    session: Session,
     catalogue: Mapping[str, Query],
     query: Query,
     selection: Selection,
     params: Mapping[str, Any],
-    reporter: Reporter,
+    limit: int | None = None,
+    time_limit: float | None = None,
 ) -> Result:
+    connection, reporter = session.connection, session.reporter
+    finds = bool(query.advice) or query.name == FINDINGS_QUERY
+    if time_limit is not None and not finds:
+        raise UsageError(f"The query {query.name} applies no rules, so it does not take --time-limit.")
     check_exists(connection, selection)
     notes = [f"{run.name} is partial: records of its files were lost." for run in selection.runs if run.partial]
     if query.advice or query.name in _ABOUT_TIME:
@@ -61,12 +66,15 @@ def ask(
     if query.name == "queue-depth":
         lacking = filter(None, (lacks_detail(run, selection.rank) for run in selection.runs))
         notes += [f"Launch delays need every op. {note}" for note in lacking][:_NAMED]
-    if query.advice or query.name == FINDINGS_QUERY:
+    if finds:
         rules = [query] if query.advice else [entry for entry in catalogue.values() if entry.advice]
         checks = plan_checks(rules, params, selection.step)
-        ensure_findings(connection, selection.runs, checks, reporter)
+        unfinished = ensure_findings(connection, selection.runs, checks, reporter, time_limit)
+        notes += unfinished_notes(unfinished)
+        if unfinished and len(unfinished) == sum(check.applies_to(run) for check in checks for run in selection.runs):
+            raise ServerError(notes[-1].removeprefix("warning: "))
         parameters = {**selection.parameters(), "checks": [check.key for check in checks]}
-        columns, rows = connection.table(catalogue[FINDINGS_QUERY].text, parameters)
+        columns, rows = connection.table(catalogue[FINDINGS_QUERY].text, parameters, limit=limit)
         rows, left_out = _in_detail(rules, selection, rows)
         return Result(columns, rows, notes + left_out + _not_applicable(rules, selection.runs))
     for option in ("rank", "step"):
@@ -74,11 +82,11 @@ def ask(
             raise UsageError(f"The query {query.name} does not take --{option}.")
     if query.kind == "drawing" and ":Check" in query.text:
         rules = [entry for entry in catalogue.values() if entry.advice]
-        ensure_findings(connection, selection.runs, plan_checks(rules, {}, None), reporter)
+        notes += unfinished_notes(ensure_findings(connection, selection.runs, plan_checks(rules, {}, None), reporter))
     text = SETTLED + query.text if query.name in _FROM_THE_RUN else query.text
     fitting = [run for run in selection.runs if set(query.needs) <= set(run.has)]
     try:
-        columns, rows = connection.table(text, {**query.bind(params), **selection.parameters(fitting)})
+        columns, rows = connection.table(text, {**query.bind(params), **selection.parameters(fitting)}, limit=limit)
     except UsageError as error:
         raise UsageError(f"{query.path}: {error}") if str(error).startswith("Neo4j") else error from error
     rows, left_out = _in_detail([query], selection, rows)

@@ -5,78 +5,27 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import replace
 from difflib import get_close_matches
+from functools import lru_cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 from etgraph.errors import UsageError
 from etgraph.graph.schema import NEEDS
+from etgraph.store import significance
+from etgraph.store.query import SUPPLIED, Parameter, Query
 
-SUPPLIED = ("runs", "rank", "step")
-"""Parameters that every query may use, set from --run, --tag, --rank and --step."""
-
-_FIELD = re.compile(r"(needs|advice|table|param|column)\b\s*([^:=]*?)\s*(?:=\s*(\".*?\"|[^:]*?)\s*)?:\s*(.*)")
+_FIELD = re.compile(
+    r"(needs|advice|table|thresholds|param|column|choices|also)\b\s*([^:=]*?)\s*(?:=\s*(\".*?\"|\{.*?\}|[^:]*?)\s*)?:\s*(.*)"
+)
 _MISSPELT = re.compile(r"(params?|columns?|needs?|advices?)\b|[a-z_]+( \w+)?( = \S+)?:( |$)")
 _NOT_CODE = re.compile(r"//[^\n]*|/\*.*?\*/|'(?:[^'\\]|\\.)*'|\"(?:[^\"\\]|\\.)*\"|`[^`]*`", re.DOTALL)
 _EVENTS = re.compile(
     r":(Op|Operator|Annotation|Runtime|Frame|Comm|Loader|Kernel|Tensor|Gap)\s*\{\s*run_id|:(HAS_KERNEL|HAS_THREAD|DATAFLOW)\]->"
 )
 _NAME = re.compile(r"[A-Za-z_]\w*")
-
-
-@dataclass(frozen=True)
-class Parameter:
-    doc: str
-    default: Any = None
-    required: bool = False
-
-
-@dataclass
-class Query:
-    """One catalogue entry. A query with `advice` is a rule: `anti-patterns` runs it."""
-
-    name: str
-    path: Path
-    text: str
-    summary: str = ""
-    description: str = ""
-    needs: list[str] = field(default_factory=list)
-    params: dict[str, Parameter] = field(default_factory=dict)
-    columns: dict[str, str] = field(default_factory=dict)
-    advice: str | None = None
-    table: list[str] = field(default_factory=list)
-    uses: set[str] = field(default_factory=set)
-    reads_events: bool = False
-    """It goes through all of a rank's ops, kernels or the like, which only ranks stored in detail have."""
-    reads_paths: bool = False
-
-    @property
-    def kind(self) -> str:
-        return "rule" if self.advice else "drawing" if self.path.parent.name == "browser" else "query"
-
-    @property
-    def own_params(self) -> dict[str, Parameter]:
-        return {name: param for name, param in self.params.items() if name not in SUPPLIED}
-
-    def bind(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        """The query's own parameters: the defaults, overridden by what is given."""
-        own = self.own_params
-        for name in given.keys() - own.keys():
-            takes = f"It takes {', '.join(own)}." if own else "It takes none."
-            raise UsageError(f"The query {self.name} has no parameter {name!r}. {takes}")
-        for name in {name for name, param in own.items() if param.required} - given.keys():
-            raise UsageError(f"The query {self.name} needs --param {name}=VALUE: {own[name].doc}")
-        return {name: self._typed(name, given[name]) if name in given else own[name].default for name in own}
-
-    def _typed(self, name: str, value: Any) -> Any:
-        default = self.params[name].default
-        if isinstance(default, str) and value is not None:
-            return value if isinstance(value, str) else json.dumps(value)
-        wanted = {bool: "true or false", int: "a number", float: "a number", list: "a JSON list"}
-        if default is not None and value is not None and wanted.get(type(value)) != wanted.get(type(default)):
-            raise UsageError(f"The parameter {name} of {self.name} takes {wanted.get(type(default))}, not {value!r}.")
-        return value
 
 
 def built_in_folder() -> Path:
@@ -91,9 +40,11 @@ def load_catalogue(folders: Iterable[Path] = ()) -> dict[str, Query]:
         if not folder.is_dir():
             raise UsageError(f"{folder} is not a folder. Give a folder of .cypher files.")
         for path in sorted(folder.rglob("[!.]*.cypher")):
-            if path.stem in catalogue and catalogue[path.stem].path.resolve() != path.resolve():
-                raise UsageError(f"{path} has the same name as {catalogue[path.stem].path}. Rename it.")
-            catalogue[path.stem] = read_query(path)
+            query = read_query(path)
+            for entry in (query, *map(query.variant, query.also)):
+                if entry.name in catalogue and catalogue[entry.name].path.resolve() != path.resolve():
+                    raise UsageError(f"{path} has the same name as {catalogue[entry.name].path}. Rename it.")
+                catalogue[entry.name] = entry
     return catalogue
 
 
@@ -111,6 +62,12 @@ def read_query(path: Path) -> Query:
         text = raw.decode(json.detect_encoding(raw)).replace("\r\n", "\n")
     except (OSError, UnicodeDecodeError) as error:
         raise UsageError(f"{path} cannot be read ({error}). Save it as UTF-8 text.") from error
+    return _parse(path, text)
+
+
+# A command looks at the catalogue several times.
+@lru_cache(maxsize=1024)
+def _parse(path: Path, text: str) -> Query:
     query = Query(path.stem, path, text.rstrip().removesuffix(";") + "\n")
 
     def fail(line: int, problem: str) -> UsageError:
@@ -139,7 +96,27 @@ def read_query(path: Path) -> Query:
             raise fail(code.count("\n", 0, match.start()) + 1, problem)
     if query.advice and "runs" not in query.uses:
         raise fail(entries[-1][0], "a rule must keep to the runs in $runs: `MATCH (r:Run) WHERE r.name IN $runs`.")
+    try:
+        if query.advice:
+            _complete_rule(query, code)
+    except ValueError as error:
+        raise fail(entries[-1][0], str(error)) from None
     return query
+
+
+def _complete_rule(rule: Query, code: str) -> None:
+    numbers = [name for name, param in rule.params.items() if type(param.default) in (int, float)]
+    for name in set(rule.thresholds) - set(numbers):
+        raise ValueError(f"the threshold {name} is not a parameter with a number as its default.")
+    if not rule.thresholds:
+        # Release 0.1.0 had no `thresholds` line, and promised this to the rules that were written for it.
+        rule.thresholds = [name for name in numbers if re.fullmatch("min_(.*share|(.*_)?ns)", name)]
+    # Reading the columns takes longer than all else here, so only rules that may need it get that.
+    asking = re.search(rf"(?i:\bAS)\s+({'|'.join(significance.SHARES)})\b", code)
+    if asking and set(significance.SHARES) & set(columns := significance.returned_columns(code)):
+        header = "".join(takewhile(lambda line: line.startswith("//"), rule.text.splitlines(keepends=True)))
+        rule.text = header + significance.only_significant(rule.text.removeprefix(header), columns)
+        rule.uses.add("step")
 
 
 def _header(text: str) -> list[tuple[int, str]]:
@@ -157,19 +134,26 @@ def _header(text: str) -> list[tuple[int, str]]:
 
 def _apply(query: Query, entry: str) -> None:
     match = _FIELD.fullmatch(entry)
-    if match is None:
+    # A sentence of the description may begin with one of the later keywords.
+    if match is None or (match[1] in ("also", "choices", "thresholds") and not _NAME.fullmatch(match[2] or "_")):
         if _MISSPELT.match(entry):
             raise ValueError(
-                "expected `needs: WHAT`, `param NAME = DEFAULT: TEXT`, `column NAME: TEXT`, `table: COLUMNS` "
-                "or `advice: TEXT`."
+                "expected `needs: WHAT`, `param NAME = DEFAULT: TEXT`, `column NAME: TEXT`, `table: COLUMNS`, "
+                "`choices NAME: VALUES`, `thresholds: NAMES`, `also NAME = DEFAULTS: TEXT` or `advice: TEXT`."
             )
         query.description = f"{query.description} {entry}".strip()
         return
     kind, name, default, text = match.groups()
-    named = kind in ("param", "column")
-    if not text or bool(_NAME.fullmatch(name)) != named or (name and not named) or (default and kind != "param"):
+    named = kind in ("param", "column", "choices", "also")
+    if (
+        not text
+        or bool(_NAME.fullmatch(name)) != named
+        or (name and not named)
+        or (default and kind not in ("param", "also"))
+    ):
         raise ValueError(f"expected `{kind}{' NAME' if named else ''}: TEXT`.")
-    if named and name in (query.params if kind == "param" else query.columns):
+    described: dict[str, Mapping[str, object]] = {"param": query.params, "column": query.columns, "also": query.also}
+    if name in described.get(kind, {}):
         raise ValueError(f"the {kind} {name} is described twice.")
     listed = [word.strip() for word in text.split(",")]
     if kind == "needs":
@@ -177,13 +161,27 @@ def _apply(query: Query, entry: str) -> None:
             raise ValueError(f"a query cannot need {need!r}. It can need: {', '.join(NEEDS)}.")
         query.needs += listed
     elif kind == "param":
-        try:
-            query.params[name] = Parameter(text, json.loads(default or "null"), required=default is None)
-        except ValueError:
-            raise ValueError(f'the default of {name} must be JSON, such as 0.5, null or "text".') from None
+        query.params[name] = Parameter(text, _default(name, default or "null"), required=default is None)
+    elif kind == "also":
+        if not isinstance(defaults := _default(name, default or "null"), dict):
+            raise ValueError(f'{name} needs the defaults in which it differs, as in `also {name} = {{"depth": 1}}`.')
+        query.also[name] = Parameter(text, defaults)
+    elif kind == "choices":
+        if name not in query.params:
+            raise ValueError(f"the choices of {name} must follow its `param` line.")
+        query.params[name] = replace(query.params[name], choices=tuple(listed))
+    elif kind == "thresholds":
+        query.thresholds = listed
     elif kind == "column":
         query.columns[name] = text
     elif kind == "table":
         query.table = listed
     else:
         query.advice = text
+
+
+def _default(name: str, text: str) -> Any:
+    try:
+        return json.loads(text)
+    except ValueError:
+        raise ValueError(f'the default of {name} must be JSON, such as 0.5, null or "text".') from None

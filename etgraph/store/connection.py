@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import logging
-import re
+import os
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import islice
 from typing import Any, TypeVar
 
 import neo4j
@@ -13,8 +14,9 @@ from neo4j import exceptions
 from neo4j.graph import Node, Path, Relationship
 from neo4j.time import Date, DateTime, Duration, Time
 
-from etgraph.errors import EtgraphError, ServerError, UsageError
+from etgraph.errors import EtgraphError, ServerError
 from etgraph.server import Endpoint
+from etgraph.store.failures import from_server, lost_contact
 
 T = TypeVar("T")
 Row = dict[str, Any]
@@ -32,17 +34,10 @@ SETTLED = "CYPHER 5 replan=skip "
 logging.getLogger("neo4j").addHandler(logging.NullHandler())
 
 
-class Conflict(UsageError):
-    """A uniqueness constraint refused the write."""
-
-
-class Vanished(ServerError):
-    """A node was deleted while a statement was reading it."""
-
-
 class Connection:
     def __init__(self, endpoint: Endpoint) -> None:
         self.endpoint = endpoint
+        self._mark = os.urandom(8).hex()
         with self._explained():
             self._driver = neo4j.GraphDatabase.driver(
                 endpoint.uri,
@@ -67,13 +62,24 @@ class Connection:
     def read(self, statement: str, parameters: Mapping[str, Any] | None = None) -> list[Row]:
         return self.table(statement, parameters)[1]
 
-    def table(self, statement: str, parameters: Mapping[str, Any] | None = None) -> tuple[list[str], list[Row]]:
-        """The columns and rows of a statement, in a transaction that the server refuses to write in."""
-        with self._explained(), self._session() as session:
-            return session.execute_read(_table, statement, parameters)
+    def table(
+        self,
+        statement: str,
+        parameters: Mapping[str, Any] | None = None,
+        *,
+        limit: int | None = None,
+        seconds: float | None = None,
+    ) -> tuple[list[str], list[Row]]:
+        """The columns and at most `limit` rows of a statement, in a transaction that the server refuses to write in."""
+
+        def work(tx: Transaction) -> tuple[list[str], list[Row]]:
+            return _rows(tx.run(statement, dict(parameters or {})), limit)
+
+        with self._explained(), self._session(limit) as session:
+            return session.execute_read(self._marked(work, seconds))
 
     def write(self, statement: str, parameters: Mapping[str, Any] | None = None) -> list[Row]:
-        return self.transact(lambda tx: _table(tx, statement, parameters)[1])
+        return self.transact(lambda tx: _rows(tx.run(statement, dict(parameters or {})))[1])
 
     def transact(self, work: Callable[[Transaction], T]) -> T:
         """Run `work` on the leader. It must be safe to repeat, even after a commit whose answer was lost."""
@@ -81,16 +87,18 @@ class Connection:
             for _ in range(_LOST_COMMITS):
                 try:
                     with self._session() as session:
-                        return session.execute_write(work)
+                        return session.execute_write(self._marked(work))
                 except exceptions.IncompleteCommit:
                     continue
             raise exceptions.ServiceUnavailable("the connection keeps breaking during commits")
 
-    def run_once(self, statement: str, parameters: Mapping[str, Any]) -> tuple[list[str], list[Row], dict[str, int]]:
-        """A writing statement that is never repeated. Also returns what it changed."""
-        with self._explained(), self._session() as session:
-            result = session.run(statement, dict(parameters))
-            columns, rows = _rows(result)
+    def run_once(
+        self, statement: str, parameters: Mapping[str, Any], limit: int | None = None
+    ) -> tuple[list[str], list[Row], dict[str, int]]:
+        """A writing statement that is never repeated, and runs to its end. Also returns what it changed."""
+        with self._explained(), self._session(limit) as session:
+            result = session.run(neo4j.Query(statement, {"etgraph": self._mark}), dict(parameters))
+            columns, rows = _rows(result, limit)
             counters = vars(result.consume().counters)
             return columns, rows, {name: n for name, n in counters.items() if n and not name.startswith("_")}
 
@@ -101,77 +109,61 @@ class Connection:
                 or {}
             )
 
-    def _session(self) -> neo4j.Session:
-        return self._driver.session(
-            database=self.endpoint.database, bookmark_manager=self._driver.execute_query_bookmark_manager, fetch_size=-1
+    def interrupt(self) -> None:
+        """End the transactions that are under way, on any thread. The server would otherwise finish them."""
+        mark, self._mark = self._mark, os.urandom(8).hex()
+        with suppress(EtgraphError):
+            self.run_once(
+                "SHOW TRANSACTIONS YIELD transactionId AS id, metaData WHERE metaData.etgraph = $mark "
+                "TERMINATE TRANSACTIONS id YIELD message RETURN message",
+                {"mark": mark},
+            )
+
+    def _marked(self, work: Callable[[Transaction], T], seconds: float | None = None) -> Callable[[Transaction], T]:
+        mark = self._mark
+
+        def unless_interrupted(tx: Transaction) -> T:
+            # Else the driver would take the end of another thread's transaction for a fault, and begin it again.
+            if mark != self._mark:
+                raise ServerError("The statement was interrupted.")
+            return work(tx)
+
+        return neo4j.unit_of_work({"etgraph": mark}, seconds)(unless_interrupted)
+
+    @contextmanager
+    def _session(self, limit: int | None = None) -> Iterator[neo4j.Session]:
+        session = self._driver.session(
+            database=self.endpoint.database,
+            bookmark_manager=self._driver.execute_query_bookmark_manager,
+            fetch_size=limit or -1,
         )
+        with ExitStack() as closing:
+            closing.push(session)
+            try:
+                yield session
+            except KeyboardInterrupt:
+                # To close the session is to wait for the rest of an answer that may be cut off in mid-message.
+                closing.pop_all()
+                self.interrupt()
+                raise
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
         try:
             yield
         except exceptions.Neo4jError as error:
-            raise self._from_server(error) from error
+            raise from_server(self.endpoint, error) from error
         except (exceptions.DriverError, OSError) as error:
-            raise self._unreachable(error) from error
+            raise lost_contact(self.endpoint, error) from error
         except ValueError as error:
             if "resolve" not in str(error) and "port" not in str(error).lower():
                 raise
-            raise self._unreachable(error) from error
-
-    def _unreachable(self, error: Exception) -> ServerError:
-        uri, cause = self.endpoint.uri, str(error).partition("\n")[0].rstrip(":. ")[:200]
-        if self.endpoint.private:
-            return ServerError(
-                f"The private Neo4j server at {uri} stopped answering. Run the command again to restart it."
-            )
-        return ServerError(
-            f"Cannot reach Neo4j at {uri} ({cause}). Check NEO4J_URI and that the server is running, "
-            "or unset NEO4J_URI to use a private server."
-        )
-
-    def _from_server(self, error: exceptions.Neo4jError) -> EtgraphError:
-        code, message, uri = error.code or "", (error.message or str(error)).strip(), self.endpoint.uri
-        if isinstance(error, exceptions.AuthError) or "AuthenticationRateLimit" in code or "CredentialsExpired" in code:
-            remedy = (
-                "Run `etgraph db reset-password`"
-                if self.endpoint.private
-                else "Check NEO4J_USERNAME and NEO4J_PASSWORD"
-            )
-            return ServerError(f"Neo4j at {uri} refused the login as {self.endpoint.username!r}. {remedy}.")
-        if "DatabaseNotFound" in code:
-            return ServerError(f"Neo4j at {uri} has no database {self.endpoint.database!r}. Check NEO4J_DATABASE.")
-        if "AccessMode" in code:
-            return UsageError("The statement writes to the store. To allow that, run it with `etgraph cypher --write`.")
-        if "ConstraintValidationFailed" in code:
-            return Conflict(message)
-        if "EntityNotFound" in code:
-            return Vanished(f"{message.rstrip('.')}. A run was removed meanwhile; try again.")
-        if "Memory" in code:
-            return ServerError(f"Neo4j at {uri} ran out of memory. Ask about fewer runs at once, or give it more heap.")
-        if (
-            isinstance(error, exceptions.ClientError)
-            and "Security" not in code
-            and "Procedure.ProcedureCall" not in code
-        ):
-            return UsageError(f"Neo4j refused the statement: {message}")
-        remedy = (
-            "If its disk is full, free some space; then try again"
-            if "Security" not in code
-            else "Check the user's rights"
-        )
-        # A failed commit is described with a dump of the transaction, in braces.
-        cause = re.sub(r" \{.*\}", "", message.partition("\n")[0]).rstrip(".")[:300]
-        return ServerError(f"Neo4j at {uri} failed: {cause}. {remedy}.")
+            raise lost_contact(self.endpoint, error) from error
 
 
-def _table(tx: Transaction, statement: str, parameters: Mapping[str, Any] | None) -> tuple[list[str], list[Row]]:
-    return _rows(tx.run(statement, dict(parameters or {})))
-
-
-def _rows(result: neo4j.Result) -> tuple[list[str], list[Row]]:
+def _rows(result: neo4j.Result, limit: int | None = None) -> tuple[list[str], list[Row]]:
     columns = list(result.keys())
-    return columns, [dict(zip(columns, map(_plain, record), strict=True)) for record in result]
+    return columns, [dict(zip(columns, map(_plain, record), strict=True)) for record in islice(result, limit)]
 
 
 def _plain(value: Any) -> Any:

@@ -15,7 +15,8 @@ from etgraph.graph.tables import Column, Graph
 from etgraph.model.columns import Ints, ints
 from etgraph.store import lifecycle
 from etgraph.store.batches import NodeBlock, RelBlock, as_objects
-from etgraph.store.connection import Connection, Transaction, Vanished
+from etgraph.store.connection import Connection, Transaction
+from etgraph.store.failures import Conflict, Vanished
 
 _PERMIT = "MATCH (l:EtgraphLane {run_id: $run, lane: $permit})"
 
@@ -53,6 +54,11 @@ class CypherLoader:
             self._connection.transact(work)
         except Vanished as error:
             raise lifecycle.abandoned() from error
+        except Conflict as error:
+            raise Conflict(
+                f"A constraint of the database refuses this run, so nothing was stored: {str(error).rstrip('.')}. "
+                "`etgraph cypher 'SHOW CONSTRAINTS'` lists them."
+            ) from error
 
     def _create_nodes(self, tx: Transaction, block: NodeBlock) -> Ints:
         statement = (

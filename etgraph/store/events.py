@@ -7,7 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
-from etgraph.store.connection import Connection, Row, Vanished
+from etgraph.store.connection import Connection, Row
+from etgraph.store.failures import Vanished
 from etgraph.store.runs import Run
 
 _PAGE = 20_000

@@ -9,17 +9,23 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from etgraph.errors import UsageError
 from etgraph.graph import schema
 from etgraph.progress import Reporter
-from etgraph.store.catalogue import Query
-from etgraph.store.connection import Connection, Row, Transaction
+from etgraph.server.health import HEAP_SETTING
+from etgraph.store.connection import Connection, Row
+from etgraph.store.failures import Exhausted, Overdue
+from etgraph.store.query import Query
 from etgraph.store.runs import Run
+from etgraph.store.significance import STEPS_TIME
 
 _MOST_IDS = 50
 _PARALLEL_RULES = 4
+# A rule may take so long, and as long again for each so many ops and kernels. The built-in ones need a tenth of it.
+_SECONDS, _EVENTS = 60, 500_000
+_LONGEST_LIMIT = 10**6
 _KINDS: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(("rank", "count", "cost_ns", "critical_ns", "whole_ns"), (int, float)),
     **dict.fromkeys(("name", "scope", "source", "detail", "advice"), str),
@@ -36,11 +42,16 @@ class Check:
 
     @property
     def key(self) -> str:
-        text = json.dumps([self.rule.name, self.rule.text, self.parameters], sort_keys=True, default=str)
+        text = json.dumps([schema.FORMAT, self.rule.name, self.rule.text, self.parameters], sort_keys=True, default=str)
         return hashlib.sha256(text.encode()).hexdigest()[:24]
 
     def applies_to(self, run: Run) -> bool:
         return set(self.rule.needs) <= set(run.has)
+
+    def lenient(self) -> Check:
+        """With the rule's thresholds halved, to see what a run only just does not have."""
+        halved = {name: self.parameters[name] / 2 for name in self.rule.thresholds}
+        return Check(self.rule, {**self.parameters, **halved})
 
 
 def plan_checks(rules: Sequence[Query], given: Mapping[str, Any], step: int | None) -> list[Check]:
@@ -56,45 +67,103 @@ def plan_checks(rules: Sequence[Query], given: Mapping[str, Any], step: int | No
     return [Check(rule, {**rule.bind(own[rule.name]), "step": step, "rank": None}) for rule in rules]
 
 
-def ensure_findings(connection: Connection, runs: Sequence[Run], checks: Sequence[Check], reporter: Reporter) -> None:
+class Unfinished(NamedTuple):
+    run: Run
+    rule: str
+    seconds: float | None
+    """The limit that it overran. None if the server had too little memory for it."""
+
+
+def ensure_findings(
+    connection: Connection,
+    runs: Sequence[Run],
+    checks: Sequence[Check],
+    reporter: Reporter,
+    time_limit: float | None = None,
+) -> list[Unfinished]:
+    """Returns the checks whose findings are unknown. One that overran is tried again only with a longer limit."""
+    if time_limit is not None and not 0.001 <= time_limit <= _LONGEST_LIMIT:
+        raise UsageError(f"The time limit {time_limit} is not from 0.001 to {_LONGEST_LIMIT:,} seconds.")
     keys = [check.key for check in checks]
     rows = connection.read(
-        "UNWIND $ids AS id MATCH (c:Check {run_id: id}) WHERE c.key IN $keys RETURN id, collect(c.key) AS keys",
+        "UNWIND $ids AS id MATCH (r:EtgraphRun {id: id}) RETURN id, "
+        "reduce(n = 0, own IN [(r)-[:HAS_RANK]->(k) | k.ops + k.kernels] | n + own) AS events, "
+        "COLLECT { MATCH (c:Check {run_id: id}) WHERE c.key IN $keys RETURN [c.key, c.unfinished_ns] } AS done",
         {"ids": [run.id for run in runs], "keys": keys},
     )
-    done = {row["id"]: set(row["keys"]) for row in rows}
-    missing = {
-        run.name: [
-            c for c, key in zip(checks, keys, strict=True) if c.applies_to(run) and key not in done.get(run.id, ())
-        ]
-        for run in runs
-    }
-    if not any(missing.values()):
-        return
+    by_id, unfinished = {run.id: run for run in runs}, []
+    missing: list[tuple[Run, float, list[Check]]] = []
+    for row in rows:
+        run, done = by_id[row["id"]], dict(row["done"])
+        seconds = time_limit or _SECONDS * (1 + (row["events"] or 0) // _EVENTS)
+        missing.append((run, seconds, []))
+        for check, key in zip(checks, keys, strict=True):
+            if done.get(key) and done[key] >= round(seconds * 1e9):
+                unfinished.append(Unfinished(run, check.rule.name, done[key] / 1e9))
+            elif check.applies_to(run) and done.get(key, True):
+                missing[-1][2].append(check)
+    return unfinished + _apply_all(connection, [own for own in missing if own[2]], reporter)
+
+
+def unfinished_notes(unfinished: Sequence[Unfinished]) -> list[str]:
+    notes = []
+    for timed in (True, False):
+        if own := [one for one in unfinished if (one.seconds is not None) == timed]:
+            rules, runs = sorted({one.rule for one in own}), sorted({one.run.name for one in own})
+            where = runs[0] if len(runs) == 1 else f"{runs[0]} and {len(runs) - 1} more"
+            why = (
+                f"in {min(one.seconds or 0 for one in own):g} s. A longer --time-limit tries again"
+                if timed
+                else f"for lack of memory. Raise the server's {HEAP_SETTING}"
+            )
+            notes.append(f"warning: {', '.join(rules)} on {where}: findings unknown, not finished {why}.")
+    return notes
+
+
+def _apply_all(
+    connection: Connection, missing: Sequence[tuple[Run, float, list[Check]]], reporter: Reporter
+) -> list[Unfinished]:
+    unfinished: list[Unfinished] = []
+    if not missing:
+        return unfinished
     pool = ThreadPoolExecutor(min(_PARALLEL_RULES, os.cpu_count() or 1))
     try:
-        with reporter.task("Applying rules", sum(map(len, missing.values()))) as advance:
-            for run in runs:
-                results = []
-                for result in pool.map(partial(_apply, connection, run), missing[run.name]):
+        with reporter.task("Applying rules", sum(len(checks) for _, _, checks in missing)) as advance:
+            for run, seconds, checks in missing:
+                apply, results = partial(_apply, connection, run, seconds), []
+                for result in pool.map(apply, checks):
                     results.append(result)
                     advance(1)
-                if results:
-                    _save(connection, run, results)
-    finally:
-        pool.shutdown(cancel_futures=True)
+                # Rules share the heap, so one that was short of it gets another try on its own.
+                results = [result or apply(check) for check, result in zip(checks, results, strict=True)]
+                for check, result in zip(checks, results, strict=True):
+                    if result is None or result["unfinished_ns"]:
+                        unfinished.append(Unfinished(run, check.rule.name, seconds if result else None))
+                _save(connection, run, [result for result in results if result], checks[0].parameters["step"])
+    except BaseException:
+        pool.shutdown(wait=False, cancel_futures=True)
+        connection.interrupt()
+        raise
+    pool.shutdown()
+    return unfinished
 
 
-def _apply(connection: Connection, run: Run, check: Check) -> Row:
+def _apply(connection: Connection, run: Run, seconds: float, check: Check) -> Row | None:
+    """None if the server lacks the memory."""
     rule = check.rule
+    result: Row = {"rule": rule.name, "key": check.key, "advice": rule.advice, "findings": [], "unfinished_ns": None}
     try:
-        columns, rows = connection.table(rule.text, {**check.parameters, "runs": [run.name]})
+        columns, rows = connection.table(rule.text, {**check.parameters, "runs": [run.name]}, seconds=seconds)
+    except Overdue:
+        return {**result, "unfinished_ns": round(seconds * 1e9)}
+    except Exhausted:
+        return None
     except UsageError as error:
         raise UsageError(f"{rule.path}: {error}") from error
     if not _KINDS.keys() & columns:
         raise UsageError(f"{rule.path}: a rule must return some of the columns {', '.join(_KINDS)}.")
     findings = [{name: _checked(rule, name, row.get(name)) for name in schema.FINDING.properties} for row in rows]
-    return {"rule": rule.name, "key": check.key, "advice": rule.advice, "findings": findings}
+    return {**result, "findings": findings}
 
 
 def _checked(rule: Query, column: str, value: Any) -> Any:
@@ -108,18 +177,22 @@ def _checked(rule: Query, column: str, value: Any) -> Any:
     return value[:_MOST_IDS] if isinstance(value, list) else value
 
 
-def _save(connection: Connection, run: Run, results: list[Row]) -> None:
-    def work(tx: Transaction) -> None:
-        # The run's lock keeps out both a removal and another client with the same findings.
-        tx.run(
-            "MATCH (e:EtgraphEntry {id: $id}) SET e._lock = true REMOVE e._lock WITH e WHERE e:EtgraphRun "
-            "UNWIND $results AS result "
-            "WITH result WHERE NOT EXISTS { MATCH (c:Check {run_id: $id}) WHERE c.key = result.key } "
-            "CREATE (c:Check {run_id: $id, rule: result.rule, key: result.key, advice: result.advice, "
-            "checked_at: datetime()}) "
-            "FOREACH (finding IN result.findings | CREATE (c)-[:FOUND]->(f:Finding) SET f = finding, f.run_id = $id)",
-            id=run.id,
-            results=results,
-        ).consume()
-
-    connection.transact(work)
+def _save(connection: Connection, run: Run, results: list[Row], step: int | None) -> None:
+    findings = [finding for result in results for finding in result["findings"] if finding["whole_ns"] is None]
+    if findings:
+        rows = connection.read(
+            f"UNWIND $ranks AS rank WITH $id AS id, rank {STEPS_TIME} RETURN rank, total",
+            {"id": run.id, "ranks": list({finding["rank"] for finding in findings}), "step": step},
+        )
+        totals = {row["rank"]: row["total"] for row in rows}
+        for finding in findings:
+            finding["whole_ns"] = totals[finding["rank"]]
+    # The run's lock keeps out both a removal and another client with the same findings.
+    connection.write(
+        "MATCH (e:EtgraphEntry {id: $id}) SET e._lock = true REMOVE e._lock WITH e WHERE e:EtgraphRun "
+        "UNWIND $results AS result MERGE (c:Check {run_id: $id, key: result.key}) ON CREATE SET c.unfinished_ns = 0 "
+        "WITH result, c WHERE c.unfinished_ns IS NOT NULL "
+        "SET c += result {.rule, .advice, .unfinished_ns}, c.checked_at = datetime() "
+        "FOREACH (finding IN result.findings | CREATE (c)-[:FOUND]->(f:Finding) SET f = finding, f.run_id = $id)",
+        {"id": run.id, "results": results},
+    )

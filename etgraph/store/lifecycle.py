@@ -11,7 +11,7 @@ from __future__ import annotations
 import os
 import secrets
 import socket
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,16 +20,13 @@ from typing import Any
 import psutil
 
 from etgraph.errors import ServerError, UsageError
-from etgraph.graph import schema
-from etgraph.store.connection import SETTLED, Conflict, Connection, Row, Transaction, Vanished
+from etgraph.store.connection import SETTLED, Connection, Row, Transaction
+from etgraph.store.failures import Conflict, Vanished
 
 PERMITS = 5
 _WORKER_PERMITS = 2
 # An ingest on another host that has written nothing for this long is taken to be dead.
 LEASE_SECONDS = 3600
-_DELETE_BATCH = 10_000
-# Each piece of a kept file is a megabyte.
-_DELETE_PIECES = 8
 _REPLACE_ATTEMPTS = 5
 # Setting a property takes the node's lock, so that the test after it sees the latest state.
 _LOCK = "SET e._lock = true REMOVE e._lock WITH e"
@@ -140,7 +137,7 @@ def abandoned() -> ServerError:
 
 
 def retire(connection: Connection, run_ids: list[int], *, only_pending: bool = False) -> None:
-    """Hide runs at once. `sweep` deletes them."""
+    """Hide runs at once. `store.sweeping` deletes them."""
     with suppress(Vanished):
         connection.write(
             f"MATCH (e:EtgraphEntry) WHERE e.id IN $ids {_LOCK} WHERE e:EtgraphPending OR NOT $only_pending {_RETIRE}",
@@ -165,21 +162,9 @@ def leftovers(connection: Connection) -> list[int]:
     return [row["id"] for row in rows if row["retired"]]
 
 
-def sweep(connection: Connection, run_id: int, advance: Callable[[int], None]) -> None:
-    """Delete a retired run. Its entry goes last, so an interrupted sweep is taken up again."""
-    parameters = {"id": run_id}
-    # Ops first: they hold one end of nearly all relationships, which makes every later batch small.
-    kinds = sorted(
-        (kind for kind in schema.NODES if kind.indexed), key=lambda kind: kind not in (schema.OP, schema.KERNEL)
-    )
-    # If another client is sweeping the same run, it will finish the job.
-    with suppress(Vanished):
-        for label in ("EtgraphLane", *(kind.label for kind in kinds), schema.SOURCE.label):
-            parameters["batch"] = _DELETE_PIECES if label == schema.SOURCE.label else _DELETE_BATCH
-            statement = f"MATCH (n:{label} {{run_id: $id}}) WITH n LIMIT $batch DETACH DELETE n RETURN count(*) AS n"
-            while deleted := connection.write(statement, parameters)[0]["n"]:
-                advance(deleted)
-        connection.write("MATCH (e:EtgraphEntry:EtgraphRetired {id: $id}) DETACH DELETE e", parameters)
+def being_removed(connection: Connection) -> set[str]:
+    """The names of runs that are hidden, but whose nodes are not all deleted yet."""
+    return {row["name"] for row in connection.write("MATCH (e:EtgraphRetired) RETURN e.name AS name") if row["name"]}
 
 
 def _has_died(entry: Row) -> bool:

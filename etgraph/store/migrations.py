@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
-import random
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
-from etgraph.errors import EtgraphError, ServerError
+from etgraph.errors import ServerError
 from etgraph.graph import schema
-from etgraph.store.connection import SETTLED, Connection, Transaction
+from etgraph.progress import Reporter
+from etgraph.store.connection import SETTLED, Connection
+from etgraph.store.runs import Run
 
-MIGRATIONS: dict[int, Callable[[Connection], None]] = {}
+T95 = [2 + 4 / df for df in range(1, 201)]
+"""Student's t at 95%, nearly, by degrees of freedom from 1. The store holds it for the queries that compare runs."""
+
+
+def _from_format_1(connection: Connection) -> None:
+    from etgraph.store.indexes import ensure_indexes
+
+    ensure_indexes(connection)
+    connection.write("MATCH (s:EtgraphStore) SET s.t95 = $t95", {"t95": T95})
+    # A run that was copied in by Cypher may have been seen, and marked as upgraded, before its steps were there.
+    connection.write("MATCH (r:EtgraphRun) WHERE NOT EXISTS { (r)-[:JUDGED_BY]->() } REMOVE r.format")
+
+
+MIGRATIONS: dict[int, Callable[[Connection], None]] = {1: _from_format_1}
 """By the format that each starts from. One must be safe to run again, since a client can die in the middle of it."""
-
-_CONSTRAINTS = {"EtgraphStore": "key", "EtgraphRun": "name", "EtgraphEntry": "id"}
-_SCHEMA_ATTEMPTS = 5
 
 
 def open_store(connection: Connection) -> bool:
@@ -38,34 +48,19 @@ def open_store(connection: Connection) -> bool:
     return True
 
 
-def create_store(connection: Connection) -> None:
-    """The marker node comes last, so a store that has one has all its indexes."""
-    statements = [
-        f"CREATE CONSTRAINT {label.lower()}_{key} IF NOT EXISTS FOR (n:{label}) REQUIRE n.{key} IS UNIQUE"
-        for label, key in _CONSTRAINTS.items()
-    ]
-    indexes = [
-        f"CREATE INDEX etgraph_{label.lower()} IF NOT EXISTS FOR (n:{label}) ON (n.run_id)"
-        for kind in schema.NODES
-        for label in kind.indexed
-    ]
+def upgrade_runs(connection: Connection, runs: Sequence[Run], reporter: Reporter) -> None:
+    """Each run has its own format, since an older client may finish an ingest after the store's has risen."""
+    if older := [run for run in runs if run.format < schema.FORMAT]:
+        from etgraph.store.format_2 import upgrade
 
-    def create_indexes(tx: Transaction) -> None:
-        for statement in indexes:
-            tx.run(statement).consume()
+        with reporter.task(f"Bringing runs to store format {schema.FORMAT}", len(older)) as advance:
+            for run in older:
+                upgrade(connection, run.id)
+                advance(1)
 
-    for attempt in range(_SCHEMA_ATTEMPTS, 0, -1):
-        try:
-            for statement in statements:
-                connection.write(statement)
-            connection.transact(create_indexes)
-            connection.write("CALL db.awaitIndexes(300)")
-            break
-        except EtgraphError:
-            # Clients that race to create the same index get errors in spite of IF NOT EXISTS.
-            if attempt == 1:
-                raise
-            time.sleep(random.uniform(0.1, 0.6))
+
+def mark_store(connection: Connection) -> None:
     connection.write(
-        "MERGE (s:EtgraphStore {key: 'store'}) ON CREATE SET s.format = $format", {"format": schema.FORMAT}
+        "MERGE (s:EtgraphStore {key: 'store'}) ON CREATE SET s.format = $format, s.t95 = $t95",
+        {"format": schema.FORMAT, "t95": T95},
     )

@@ -9,11 +9,13 @@ import numpy as np
 from etgraph.errors import UsageError
 from etgraph.graph.tables import Column, Graph
 from etgraph.model.columns import Bools, Ints, filled, ints
+from etgraph.server.jars import locked, neo4j_version
 from etgraph.store import lifecycle
 from etgraph.store.batches import NodeBlock, RelBlock
 from etgraph.store.connection import Connection
+from etgraph.store.cypher_loader import CypherLoader
 
-_PROTOCOL = 1
+_PROTOCOL = 2
 # From this many relationships on, Neo4j keeps a node's apart by type.
 _DENSE = 50
 
@@ -21,8 +23,9 @@ _DENSE = 50
 def available(connection: Connection) -> bool:
     if not connection.endpoint.private:
         return False
+    release = neo4j_version(jar.name for jar in locked("server"))
     try:
-        return bool(connection.read("CALL etgraph.protocol()")[0]["value"] == _PROTOCOL)
+        return bool(connection.read("CALL etgraph.protocol($release)", {"release": release})[0]["value"] == _PROTOCOL)
     except UsageError:
         return False
 
@@ -40,8 +43,16 @@ class RecordLoader:
             for ends in (links.source, links.target):
                 np.add.at(degree, ends, 1)
         self._dense: Bools = degree >= _DENSE
+        self._checking = CypherLoader(connection, run_id, graph)
+        self._constrained = False
 
     def load(self, permit: int, number: int, nodes: list[NodeBlock], links: list[RelBlock], node_ids: Ints) -> None:
+        """From the first batch that a user's constraint covers, the graph goes the way that checks constraints."""
+        if self._constrained or not self._as_records(permit, nodes, links, node_ids):
+            self._constrained = True
+            self._checking.load(permit, number, nodes, links, node_ids)
+
+    def _as_records(self, permit: int, nodes: list[NodeBlock], links: list[RelBlock], node_ids: Ints) -> bool:
         numbers = np.concatenate([ints(), *(block.numbers for block in nodes)])
         node_ids[numbers] = -1 - np.arange(len(numbers))
         parameters = {
@@ -68,7 +79,10 @@ class RecordLoader:
         _, rows, _ = self._connection.run_once("CALL etgraph.load($run, $permit, $nodes, $links)", parameters)
         if rows[0]["value"] is None:
             raise lifecycle.abandoned()
+        if rows[0]["value"] is False:
+            return False
         node_ids[numbers] = np.frombuffer(rows[0]["value"], dtype="<i8")
+        return True
 
 
 def _bytes(column: Ints) -> bytes:

@@ -27,6 +27,7 @@ class Run:
     same_recording: bool = False
     version: str = "0.1.0"
     analysis: int = 1
+    format: int = 1
     detailed_ranks: list[int] | None = None
     """Those whose every op is stored, if that is not all."""
     source_bytes: int | None = None

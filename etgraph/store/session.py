@@ -9,10 +9,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
-from etgraph.errors import ServerError
+from etgraph.errors import EtgraphError, ServerError
 from etgraph.progress import Reporter
 from etgraph.server import Endpoint
-from etgraph.store.catalogue import Query, find_query, load_catalogue
+from etgraph.store.catalogue import find_query, load_catalogue
+from etgraph.store.query import Query
 
 if TYPE_CHECKING:
     from etgraph.store.connection import Connection
@@ -53,7 +54,7 @@ class Session:
         """Every command starts here, which checks the store's format and catches up with other clients' writes."""
         was_open, reporter = self._opened is not None, reporter or self.reporter
         connection = self._connect(reporter)
-        from etgraph.store.migrations import open_store
+        from etgraph.store.migrations import open_store, upgrade_runs
         from etgraph.store.runs import list_runs
 
         try:
@@ -64,19 +65,24 @@ class Session:
             # The server may have been restarted since the last call, perhaps on other ports.
             self.close()
             self._exists = open_store(self._connect(reporter))
-        return list_runs(self.connection) if self._exists else []
+        runs = list_runs(self.connection) if self._exists else []
+        upgrade_runs(self.connection, runs, reporter)
+        return runs
 
-    def create_store(self) -> None:
-        """Unless `runs` found one."""
-        from etgraph.store.migrations import create_store
+    def prepare_store(self) -> None:
+        """Make the store, unless `runs` found one, and any of its indexes that is missing."""
+        from etgraph.store.indexes import ensure_indexes
+        from etgraph.store.migrations import mark_store
 
+        # The marker comes last, so a store that has one has had all its indexes.
+        ensure_indexes(self.connection)
         if not self._exists:
-            create_store(self.connection)
+            mark_store(self.connection)
             self._exists = True
 
     def consistently(self, work: Callable[[list[Run]], tuple[list[Run], T]]) -> T:
         """Repeat `work` if one of the runs that it read was removed or replaced meanwhile."""
-        from etgraph.store.connection import Vanished
+        from etgraph.store.failures import Vanished
         from etgraph.store.runs import all_present
 
         for _ in range(_ATTEMPTS):
@@ -90,11 +96,18 @@ class Session:
         raise ServerError("The runs keep being replaced while they are read. Try again when the ingests are done.")
 
     def sweep(self, reporter: Reporter | None = None) -> None:
-        from etgraph.store import lifecycle
+        """Delete what is hidden already. No answer depends on it, so a failure holds nothing else up."""
+        from etgraph.store import lifecycle, sweeping
 
-        for run_id in lifecycle.leftovers(self.connection):
-            with (reporter or self.reporter).task("Deleting") as advance:
-                lifecycle.sweep(self.connection, run_id, advance)
+        reporter = reporter or self.reporter
+        try:
+            for run_id in lifecycle.leftovers(self.connection):
+                with reporter.task("Deleting") as advance:
+                    sweeping.sweep(self.connection, run_id, advance)
+        except EtgraphError as error:
+            reporter.warn(f"A removed run still takes space, which the next ingest or rm will free. {error}")
+            # The attempt may have ended the server, and the next use starts it again.
+            self.close()
 
     def _connect(self, reporter: Reporter) -> Connection:
         if self._opened is None:

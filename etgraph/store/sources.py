@@ -12,7 +12,8 @@ from etgraph.formats.packing import PIECE_BYTES
 from etgraph.formats.sources import File
 from etgraph.graph import schema
 from etgraph.graph.tables import Graph
-from etgraph.store.connection import Connection, Vanished
+from etgraph.store.connection import Connection
+from etgraph.store.failures import Vanished
 from etgraph.store.runs import Run, all_present
 from etgraph.store.writer import Writer
 

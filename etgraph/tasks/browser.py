@@ -15,7 +15,7 @@ from etgraph.graph.schema import NEEDS
 from etgraph.present import browser
 from etgraph.present.files import replacing
 from etgraph.server import Endpoint, PrivateServer
-from etgraph.store.catalogue import Query
+from etgraph.store.query import Query
 from etgraph.store.session import Session
 
 _DRAW_FINDINGS = "draw-findings"
@@ -49,7 +49,7 @@ def _editor(
     params: Mapping[str, Any],
 ) -> str:
     from etgraph.store.asking import FINDINGS_QUERY, Selection, check_exists
-    from etgraph.store.findings import ensure_findings, plan_checks
+    from etgraph.store.findings import ensure_findings, plan_checks, unfinished_notes
     from etgraph.store.runs import select_runs
 
     chosen = select_runs(session.runs(), globs, tags)
@@ -74,7 +74,8 @@ def _editor(
     for_rules, for_drawing = ({}, params) if query.name == _DRAW_FINDINGS else (params, {})
     rules = [query] if query.advice else [entry for entry in session.catalogue().values() if entry.advice]
     checks = plan_checks(rules, for_rules, step)
-    ensure_findings(session.connection, runs, checks, session.reporter)
+    for note in unfinished_notes(ensure_findings(session.connection, runs, checks, session.reporter)):
+        session.reporter.note(note)
     values = {**drawing.bind({"checks": [check.key for check in checks], **for_drawing}), **selection.parameters()}
     if not session.connection.read(drawing.text, values):
         session.reporter.note(f"There are no such findings in {runs[0].name}, so the drawing will be empty.")
@@ -97,13 +98,15 @@ def _page(endpoint: Endpoint) -> str:
     return f"{scheme}://{f'[{host}]' if ':' in host else host}:{port}/browser/"
 
 
-def directions(session: Session, *, opened: bool) -> list[str]:
+def directions(session: Session) -> list[str]:
     """How to log in and how to get there from another machine. Never holds the password."""
     endpoint = session.endpoint()
     page, bolt = urlsplit(_page(endpoint)), urlsplit(endpoint.uri)
-    lines = ["Opened Neo4j Browser at that address." if opened else "Open that address in a web browser."]
+    lines = []
     if endpoint.private:
-        lines.append(f"Log in as {endpoint.username}. The password is in {PrivateServer().status().password_file}")
+        lines.append(
+            f"Log in as {endpoint.username}. The password is in {PrivateServer(endpoint.home).status().password_file}"
+        )
     else:
         login = f"Log in as {endpoint.username}, with the password that etgraph uses (NEO4J_PASSWORD)."
         lines.append(login if endpoint.password else 'Log in with "No authentication".')

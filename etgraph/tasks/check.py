@@ -10,14 +10,20 @@ from etgraph.errors import UsageError
 from etgraph.present.comparison import main_cause
 from etgraph.result import Result
 from etgraph.store.asking import lacks_detail, missing_ranks
-from etgraph.store.findings import Check, ensure_findings, plan_checks
+from etgraph.store.findings import ensure_findings, plan_checks, unfinished_notes
 from etgraph.store.runs import Run, one_run, select_runs
 from etgraph.store.session import Session
 from etgraph.tasks.diff import answer, comparable
 
 
 def check(
-    session: Session, new: str, baseline: Sequence[str], tags: Sequence[str], threshold: float, rank: int | None
+    session: Session,
+    new: str,
+    baseline: Sequence[str],
+    tags: Sequence[str],
+    threshold: float,
+    rank: int | None,
+    time_limit: float | None,
 ) -> Result:
     if not (math.isfinite(threshold) and 0 <= threshold <= 1e6):
         raise UsageError(f"The threshold {threshold} is not a percentage from 0 to 1,000,000, as in --threshold 10.")
@@ -37,24 +43,26 @@ def check(
             untimed = ", ".join(run.name for run in others if run not in bases)
             notes.append(f"Left out of the baseline, for lack of a timeline: {untimed}.")
         notes += missing_ranks(runs)
-        result = _verdict(session, judged, bases, threshold, rank)
+        result = _verdict(session, judged, bases, threshold, rank, time_limit)
         return runs, Result(result.columns, result.rows, result.notes + notes)
 
     return session.consistently(work)
 
 
-def _verdict(session: Session, judged: Run, bases: list[Run], threshold: float, rank: int | None) -> Result:
+def _verdict(
+    session: Session, judged: Run, bases: list[Run], threshold: float, rank: int | None, time_limit: float | None
+) -> Result:
     runs = [judged, *bases]
     planned = plan_checks([entry for entry in session.catalogue().values() if entry.advice], {}, None)
     applying = [check for check in planned if check.applies_to(judged)]
     checks = [check for check in applying if any(map(check.applies_to, bases))]
-    ensure_findings(session.connection, runs, checks, session.reporter)
+    unfinished = ensure_findings(session.connection, runs, checks, session.reporter, time_limit)
     params: dict[str, Any] = {"new": judged.name, "threshold": threshold, "checks": [check.key for check in checks]}
     result = answer(session, "check", runs, rank, params)
 
     failed = {row["check"] for row in result if not row["passed"]}
-    if lenient := [low for check in checks if check.rule.name in failed and (low := _lenient(check)) != check]:
-        ensure_findings(session.connection, bases, lenient, session.reporter)
+    if lenient := [low for check in checks if check.rule.name in failed and (low := check.lenient()) != check]:
+        unfinished += ensure_findings(session.connection, bases, lenient, session.reporter, time_limit)
         result = answer(session, "check", runs, rank, {**params, "lenient_checks": [check.key for check in lenient]})
 
     for step in result[:1]:
@@ -64,17 +72,8 @@ def _verdict(session: Session, judged: Run, bases: list[Run], threshold: float, 
                 step |= main_cause(answer(session, "diff", [base, judged], rank, {"base": base.name}).rows)
         if step["noise_ns"] is None:
             result.notes.append("Each run has one step, so the noise is unknown and the threshold alone decides.")
+    result.notes.extend(unfinished_notes(unfinished))
     result.notes.extend(filter(None, [lacks_detail(judged, rank)]))
     if skipped := [check.rule.name for check in applying if check not in checks]:
         result.notes.append(f"Not checked, since no baseline run has the data for them: {', '.join(skipped)}.")
     return result
-
-
-def _lenient(check: Check) -> Check:
-    """With the rule's least shares and times halved, to see what a baseline run only just did not have."""
-    halved = {
-        name: value / 2
-        for name, value in check.parameters.items()
-        if name.startswith("min_") and name.endswith(("share", "_ns")) and isinstance(value, (int, float))
-    }
-    return Check(check.rule, {**check.parameters, **halved})

@@ -27,19 +27,17 @@ def diff(session: Session, base: str, new: str, rank: int | None) -> Result:
 
 def answer(session: Session, name: str, runs: list[Run], rank: int | None, params: Mapping[str, Any]) -> Result:
     catalogue = session.catalogue()
-    return ask(session.connection, catalogue, catalogue[name], Selection(runs, rank), params, session.reporter)
+    return ask(session, catalogue, catalogue[name], Selection(runs, rank), params)
 
 
 def comparable(session: Session, runs: Sequence[Run], rank: int | None) -> list[str]:
     """Refuses runs without timed steps. Returns notes on their partial steps, and on differences in what they hold."""
-    counts = session.connection.read(
-        "UNWIND $ids AS id MATCH (r:EtgraphRun {id: id}) "
-        "WITH r, [(r)-[:HAS_STEP]->(s) WHERE $rank IS NULL | s.partial] AS job, "
-        "[(r)-[:HAS_RANK]->(k)-[:HAS_STEP]->(s) WHERE s.dur_ns IS NOT NULL AND coalesce(k.rank = $rank, true) "
-        "| s.partial] AS own RETURN r.id AS id, CASE WHEN size(job) > 0 THEN job ELSE own END AS partial",
+    rows = session.connection.read(
+        "UNWIND $ids AS id MATCH (r:EtgraphRun {id: id}) RETURN id, [(r)-[:HAS_RANK*0..1]->(of)-[:JUDGED_BY]->(s) "
+        "WHERE coalesce(of.rank, -1) = coalesce($rank, -1) AND s.dur_ns IS NOT NULL | s.partial] AS partial",
         {"ids": [run.id for run in runs], "rank": rank},
     )
-    partial = {row["id"]: row["partial"] for row in counts}
+    partial = {row["id"]: row["partial"] for row in rows}
     trimmed, untrimmed = [], []
     for run in runs:
         flags = partial.get(run.id, [False])

@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
-from etgraph.errors import ServerError, UsageError
+from etgraph.errors import UsageError
 from etgraph.formats.sources import File, shown
 from etgraph.progress import Reporter
 from etgraph.result import Result
@@ -40,8 +40,11 @@ class Request:
     sources: bool = True
     jobs: int | None = None
     scheduler: str | None = None
+    loader: str = "auto"
 
     def __post_init__(self) -> None:
+        if self.loader not in ("auto", "cypher"):
+            raise UsageError(f"The loader is auto or cypher, not {self.loader!r}.")
         name = self.name
         if not name.strip() or len(name) > _LONGEST_NAME or not name.isprintable():
             raise UsageError(f"{name[:80]!r} cannot name a run. Give --run up to {_LONGEST_NAME} printable characters.")
@@ -84,12 +87,10 @@ def ingest(session: Session, files: Sequence[File], origin: str, request: Reques
         properties = {"name": request.name, "tags": request.tags, "options": request.recipe.as_text()}
         properties["warnings"] = analysed.warnings[:_KEPT_WARNINGS]
         with phases.timing("write"):
-            storer = Storer(session, executor, analysed, request.recipe.limits)
+            storer = Storer(session, executor, analysed, request.recipe.limits, request.loader == "cypher")
             nodes = storer.run(properties, replace=request.replace, succeeds=request.succeeds)
     if request.replace:
-        # The run is stored. If clearing its predecessor fails, a later command does it.
-        with suppress(ServerError):
-            session.sweep()
+        session.sweep()
     timings = ", ".join(f"{phase} {seconds:.1f} s" for phase, seconds in phases.items())
     notes = [f"Stored {request.name}: {nodes:,} nodes ({timings})."]
     if analysed.detailed_ranks is not None:
@@ -99,9 +100,11 @@ def ingest(session: Session, files: Sequence[File], origin: str, request: Reques
 
 def _prepare_store(session: Session, request: Request, reporter: Reporter) -> None:
     taken = any(run.name == request.name for run in session.runs(reporter))
-    if taken and not request.replace:
-        from etgraph.store.lifecycle import name_taken
+    from etgraph.store.failures import require_space
+    from etgraph.store.lifecycle import name_taken
 
+    if taken and not request.replace:
         raise name_taken(request.name)
-    session.create_store()
+    require_space(session.connection.endpoint)
+    session.prepare_store()
     session.sweep(reporter)

@@ -17,7 +17,7 @@ from etgraph.tasks.recipe import Recipe
 
 
 def rebuild(
-    session: Session, globs: Sequence[str] | None, changes: Mapping[str, Any], jobs: int | None
+    session: Session, globs: Sequence[str] | None, changes: Mapping[str, Any], jobs: int | None, loader: str
 ) -> tuple[list[str], list[str]]:
     """With no globs, every run that has its files. Returns the names of those rebuilt, and notes."""
     chosen = select_runs(session.runs(), globs or ())
@@ -25,10 +25,11 @@ def rebuild(
     if lacking and globs is not None:
         raise UsageError(lacking[0])
     # A bad option is refused before any run is touched.
+    recipes = [
+        (run, replace(Recipe.from_text(run.options), **changes)) for run in chosen if run.source_bytes and run.options
+    ]
     requests = [
-        (run, Request(run.name, run.tags, replace(Recipe.from_text(run.options), **changes), True, run.id, jobs=jobs))
-        for run in chosen
-        if run.source_bytes and run.options
+        (run, Request(run.name, run.tags, recipe, True, run.id, jobs=jobs, loader=loader)) for run, recipe in recipes
     ]
     notes = []
     for done, (run, request) in enumerate(requests):

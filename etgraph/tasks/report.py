@@ -41,7 +41,7 @@ def report(session: Session, runs: list[str], tags: list[str], output: Path) -> 
 
 def _ask(session: Session, name: str, runs: list[Run]) -> Result:
     catalogue = session.catalogue()
-    return ask(session.connection, catalogue, catalogue[name], Selection(runs), {}, session.reporter)
+    return ask(session, catalogue, catalogue[name], Selection(runs), {})
 
 
 def _compare(session: Session, runs: list[Run]) -> Comparison:

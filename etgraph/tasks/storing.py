@@ -15,6 +15,7 @@ from etgraph.graph.events import Ids
 from etgraph.graph.recording import Receipt
 from etgraph.graph.run import run_graph, run_properties
 from etgraph.store import lifecycle
+from etgraph.store.cypher_loader import CypherLoader
 from etgraph.store.session import Session
 from etgraph.store.writer import Writer, best_loader, unreachable
 from etgraph.tasks import stages
@@ -32,6 +33,7 @@ class Storer:
     executor: Executor
     analysed: Analysed
     limits: Limits
+    portable: bool
 
     def run(self, properties: dict[str, Any], *, replace: bool, succeeds: int | None = None) -> int:
         """Returns the number of nodes. If a worker dies with its part half written, all is written again."""
@@ -46,7 +48,8 @@ class Storer:
 
     def _attempt(self, properties: dict[str, Any], replace: bool, succeeds: int | None) -> int:
         connection, analysed = self.session.connection, self.analysed
-        loader, pending = best_loader(connection), lifecycle.begin(connection)
+        loader = CypherLoader if self.portable else best_loader(connection)
+        pending = lifecycle.begin(connection)
         try:
             *permits, spare = range(lifecycle.PERMITS)
             writer = Writer(connection, pending.id, loader, permits)

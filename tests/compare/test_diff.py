@@ -1,6 +1,7 @@
 import json
 
 import pytest
+from builder import Trace
 from training_runs import US, lasting, run_of
 
 import etgraph
@@ -195,3 +196,24 @@ def test_most_time_aligns_across_vendors(real, store):
     assert_sums(rows)
     aligned = sum(row["new_ns"] for row in rows if row["base_ns"])
     assert aligned > 0.9 * rows[0]["new_step_ns"]
+
+
+def test_the_migration_gives_the_names_that_an_ingest_stores(store, ingest):
+    t = Trace()
+    with t.scope("iteration 1"), t.frame("train.py(12): step"), t.frame("<built-in method add at 0x7f00>"):
+        t.launch("add", us=5, call="hipLaunchKernel")
+    run = ingest(t, step_marker="iteration")
+    nodes = "MATCH (r:Run {name: $run}) MATCH (n:Op|Total {run_id: r.id}) WHERE n.stable_name IS NOT NULL"
+
+    def names():
+        return sorted(row["name"] for row in store.cypher(f"{nodes} RETURN n.stable_name AS name", {"run": run}))
+
+    expected = ["<built-in method add>", "[between ops]", "cudaLaunchKernel", "cudaLaunchKernel", "train.py: step"]
+    assert names() == expected
+    store.cypher(
+        f"{nodes} REMOVE n.stable_name, r.format WITH DISTINCT r "
+        "MATCH (r)-[:HAS_RANK*0..1]->()-[j:JUDGED_BY]->() DELETE j",
+        {"run": run},
+        write=True,
+    )
+    assert names() == expected

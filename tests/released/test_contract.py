@@ -3,6 +3,7 @@
 import copy
 import gzip
 import json
+from pathlib import Path
 
 import pytest
 from builder import Trace
@@ -52,6 +53,7 @@ def test_each_kind_of_break_is_caught(change, expected):
 def restored(request, tmp_path_factory):
     """A release's backup on a server of its own, and the rows that the release gave for it."""
     home = tmp_path_factory.mktemp("restored")
+    (home / "neo4j.conf").write_text("dbms.cypher.min_replan_interval=1h\n")
     server = etgraph.PrivateServer(home)
     server.restore(HERE / f"backup-{request.param}.dump")
     with etgraph.connect(home=home) as store:
@@ -95,3 +97,23 @@ def test_a_run_of_the_first_release_is_out_of_date_and_needs_its_files(restored)
         store.rebuild(listed[0]["run"])
     assert len(store.rebuild(None).notes) == len(frozen["query runs"])
     assert store.runs().rows == listed
+
+
+def test_a_migrated_run_has_what_an_ingest_stores(restored):
+    store, _ = restored
+    store.ingest(Path(etgraph.__file__).parent / "demo" / "cpu-ddp", run="again")
+
+    def stored(run):
+        return store.cypher(
+            "MATCH (r:Run {name: $run}) RETURN r.format, COLLECT { "
+            "MATCH (r)-[:HAS_RANK*0..1]->(of)-[j:JUDGED_BY]->(s) "
+            "RETURN [of.rank, labels(s), s.step, j.compared] AS own ORDER BY own } AS steps, COLLECT { "
+            "MATCH (o:Op {run_id: r.id}) WHERE o.stable_name IS NOT NULL "
+            "RETURN [o.rank, o.name, o.stable_name] AS own ORDER BY own } AS names",
+            {"run": run},
+        )[0]
+
+    migrated, fresh = stored("demo-cpu-ddp"), stored("again")
+    store.remove("again")
+    assert migrated == fresh and migrated["steps"] and migrated["names"]
+    assert not store.cypher("MATCH (f:Finding) WHERE f.rank IS NOT NULL AND f.whole_ns IS NULL RETURN f")

@@ -70,14 +70,21 @@ def operators(plan):
         yield from operators(child)
 
 
+@pytest.fixture(scope="module")
+def small(store):
+    store.ingest(Path(__file__).parents[1] / "data" / "dataflow", run="small", replace=True)
+    yield "small"
+    store.remove("small")
+
+
 @pytest.mark.parametrize("rule", RULES, ids=lambda rule: rule.name)
-def test_a_rule_says_what_it_costs_and_never_scans_the_store(store, real, rule):
+def test_a_rule_says_what_it_costs_and_never_scans_the_store(store, own, small, rule):
     assert "cost_ns" in rule.columns
     assert {"runs", "step"} <= rule.uses
-    small, _ = real("dataflow"), real("h100-owlv2")
+    own("cpu-convnet"), own("gpu-simulated")
     plan = list(
         operators(store._session.connection.profile(rule.text, {**rule.bind({}), "runs": [small], "step": None}))
     )
     assert not [step for step in plan if "AllNodes" in step["operatorType"] or "AllRel" in step["operatorType"]]
-    # The small run has 53 nodes; the other has more than this many of each common kind.
+    # The small run has 53 nodes; the others have more ops than this.
     assert sum(step["dbHits"] for step in plan) < 5000

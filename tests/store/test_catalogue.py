@@ -3,10 +3,11 @@ from builder import Trace
 
 import etgraph
 from etgraph.store.catalogue import load_catalogue, read_query
+from etgraph.store.findings import plan_checks
 
 BUILT_IN = load_catalogue()
 # What may be scanned across runs: a store has few of these.
-SMALL = ("Run", "EtgraphRun")
+SMALL = ("Run", "EtgraphRun", "EtgraphStore")
 
 
 def operators(plan):
@@ -16,8 +17,8 @@ def operators(plan):
 
 
 @pytest.mark.parametrize("name", sorted(BUILT_IN))
-def test_no_plan_scans_the_store_and_columns_are_documented(store, real, name):
-    query, runs = BUILT_IN[name], [real("dlrm-8rank"), real("patterns")]
+def test_no_plan_scans_the_store_and_columns_are_documented(store, own, name):
+    query, runs = BUILT_IN[name], [own("gpu-simulated"), own("cpu-ddp")]
     parameters = {**query.bind({}), "runs": runs, "rank": None, "step": None}
     for operator, details in operators(store._session.connection.profile(query.text, parameters)):
         if "Scan" in operator:
@@ -30,8 +31,8 @@ def test_no_plan_scans_the_store_and_columns_are_documented(store, real, name):
     assert set(query.table) <= set(query.columns)
 
 
-def test_the_plan_check_catches_a_scan(store, real):
-    real("patterns")
+def test_the_plan_check_catches_a_scan(store, own):
+    own("cpu-ddp")
     plan = store._session.connection.profile("MATCH (o:Op) WHERE o.name = 'x' RETURN o", {})
     assert ("NodeByLabelScan", "o:Op") in operators(plan)
 
@@ -70,6 +71,10 @@ def test_a_users_rule_applies_to_stored_runs(ingest, cli, tmp_path, encoding):
         ("least = 2", "least = two", "line 3: the default of least must be JSON"),
         ("param least = 2", "param = 2", "line 3: expected `param NAME: TEXT`"),
         ("$least", "$most", r"line 8: \$most is not in the header"),
+        ("needs: timeline", "thresholds: most", "line 4: the threshold most is not a parameter"),
+        ("needs: timeline", "choices least: a, b", "line 2: the choices of least must follow"),
+        ("needs: timeline", "also cosines = 3: Cosines.", "line 2: cosines needs the defaults"),
+        ("run, rank, count", "run, 0.1 AS min_share, count", "line 4: a rule that returns min_share"),
         ("r.name IN $runs", "true", "line 4: a rule must keep to the runs"),
     ],
 )
@@ -93,3 +98,34 @@ def test_parameters_are_checked_by_name_and_type():
         query.bind({"min": 1})
     with pytest.raises(etgraph.UsageError, match="takes a number, not 'soon'"):
         query.bind({"min_ns": "soon"})
+
+
+def test_thresholds_are_declared_and_a_rule_of_the_first_release_keeps_its_own(tmp_path):
+    def halved(text):
+        (tmp_path / "sines.cypher").write_text(text)
+        (check,) = plan_checks([read_query(tmp_path / "sines.cypher")], {}, None)
+        return {name for name, value in check.lenient().parameters.items() if value != check.parameters[name]}
+
+    spelt = RULE.replace("// advice", "// param min_ns = 4: Unused\n// advice")
+    assert halved(spelt.replace("// advice", "// thresholds: least\n// advice")) == {"least"}
+    assert halved(spelt) == {"min_ns"}
+    for rule in BUILT_IN.values():
+        assert bool(rule.thresholds) == ("// thresholds:" in rule.text), rule.name
+
+
+@pytest.mark.parametrize(
+    ("column", "kept"), [("0.3 AS min_share", 2), ("0.3 AS min_own_share", 1), ("0.6 AS min_share", 0)]
+)
+def test_the_engine_drops_what_is_too_small_a_share(store, ingest, tmp_path, column, kept):
+    t = Trace()
+    for name, us in (("aten::sin", 40), ("aten::cos", 10), ("aten::mm", 50)):
+        t.call(name, us=us)
+    run = ingest(t)
+    (tmp_path / "waves.cypher").write_text(
+        "// Waves.\n// advice: None.\nMATCH (r:Run) WHERE r.name IN $runs MATCH (o:Operator {run_id: r.id}) "
+        "WHERE o.name IN ['aten::sin', 'aten::cos'] "
+        f"RETURN r.name AS run, o.rank AS rank, o.name AS name, coalesce(o.dur_ns, 0) AS critical_ns, {column}"
+    )
+    rows = store.cypher(read_query(tmp_path / "waves.cypher").text, {"runs": [run], "step": None})
+    assert [row["name"] for row in rows] == ["aten::sin", "aten::cos"][:kept]
+    assert rows.columns == ["run", "rank", "name", "critical_ns"]

@@ -1,9 +1,13 @@
 """What a user's own Cypher finds in the store."""
 
+from pathlib import Path
+
 import pytest
 from builder import Trace
 from store.dumping import dump
+from store.shapes import cache_rows
 
+import etgraph
 from etgraph.graph import schema
 from etgraph.store import batches
 from etgraph.store.cypher_loader import CypherLoader
@@ -84,17 +88,18 @@ def test_the_path_and_the_waits_are_relationships(ask):
     ]
 
 
-def test_both_loaders_write_the_same_graph_and_only_what_is_declared(store, corpus, monkeypatch):
+def test_both_loaders_write_the_same_graph_and_only_what_is_declared(store, tmp_path, monkeypatch):
     connection = store._session.connection
     assert available(connection) == connection.endpoint.private
     loaders = [CypherLoader, RecordLoader] if connection.endpoint.private else [CypherLoader, CypherLoader]
-    monkeypatch.setattr(batches, "NODES_PER_BATCH", 1500)
-    monkeypatch.setattr(batches, "RELATIONSHIPS_PER_BATCH", 1000)
-    for folder in ("captured/ddp-straggler", "public/h100-bert", "public/simple-add"):
+    monkeypatch.setattr(batches, "NODES_PER_BATCH", 500)
+    monkeypatch.setattr(batches, "RELATIONSHIPS_PER_BATCH", 400)
+    demos = Path(etgraph.__file__).parent / "demo"
+    for folder in (demos / "cpu-ddp", demos / "gpu-simulated", cache_rows(80)[0].write(tmp_path)):
         dumps = []
         for loader in loaders:
             monkeypatch.setattr(storing, "best_loader", lambda _, loader=loader: loader)
-            (note,) = store.ingest(corpus / folder, run="twin").notes
+            (note,) = store.ingest(folder, run="twin").notes
             dumps.append(dump(store, "twin"))
             store.remove("twin")
         assert dumps[0] == dumps[1]

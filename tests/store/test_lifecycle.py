@@ -1,5 +1,6 @@
 """A run is whole or absent, whatever happens around it."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import neo4j
@@ -113,13 +114,16 @@ def test_an_ingest_on_another_host_is_cleared_only_after_its_lease_and_cannot_pu
 def test_a_batch_whose_answer_was_lost_is_not_written_twice(store, tmp_path, monkeypatch, small_batches):
     folder, dumps = chain(40).write(tmp_path), []
     monkeypatch.setattr(storing, "best_loader", lambda _: CypherLoader)
-    original, lost = neo4j.Session.execute_write, set()
+    original, lost, retrying = neo4j.Session.execute_write, set(), set()
 
     def losing(self, work):
         answer = original(self, work)
-        if work not in lost:
+        # A statement's second try goes through.
+        if threading.get_ident() not in retrying:
+            retrying.add(threading.get_ident())
             lost.add(work)
             raise neo4j.exceptions.IncompleteCommit("connection lost")
+        retrying.remove(threading.get_ident())
         return answer
 
     for execute in (original, losing):
@@ -169,12 +173,14 @@ def test_other_programs_nodes_are_neither_listed_nor_touched(store, ingest):
         store.cypher("MATCH (n:Theirs) DETACH DELETE n", write=True)
 
 
-def test_a_users_constraint_is_honoured(store, ingest):
+def test_a_users_constraint_is_honoured(store, ingest, monkeypatch):
     ingest(chain(1))
-    store.cypher("CREATE CONSTRAINT mine FOR (m:ProcessGroup) REQUIRE m.mine IS UNIQUE", write=True)
+    load, checked = CypherLoader.load, []
+    monkeypatch.setattr(CypherLoader, "load", lambda *arguments: checked.append(load(*arguments)))
+    store.cypher("CREATE CONSTRAINT mine FOR (k:Rank) REQUIRE k.mine IS UNIQUE", write=True)
     try:
-        assert not writer.record_loader.available(store._session.connection)
         assert ops_of(store, ingest(chain(2))) == 3
+        assert checked
     finally:
         store.cypher("DROP CONSTRAINT mine", write=True)
 
@@ -183,14 +189,14 @@ def test_a_newer_format_is_refused_by_name_and_an_older_one_is_migrated(store, i
     run = ingest(chain(1))
     with monkeypatch.context() as patch:
         patch.setattr(schema, "FORMAT", 0)
-        with pytest.raises(etgraph.ServerError, match=r"has format 1, and this etgraph reads format 0. Upgrade"):
+        with pytest.raises(etgraph.ServerError, match=r"has format \d+, and this etgraph reads format 0. Upgrade"):
             store.runs()
     migrated = []
     store.cypher("MATCH (s:EtgraphStore) SET s.format = 0", write=True)
     monkeypatch.setitem(migrations.MIGRATIONS, 0, migrated.append)
     assert run in names(store)
     assert [type(argument) for argument in migrated] == [Connection]
-    assert store.cypher("MATCH (s:EtgraphStore) RETURN s.format AS format")[0]["format"] == 1
+    assert store.cypher("MATCH (s:EtgraphStore) RETURN s.format AS format")[0]["format"] == schema.FORMAT
 
 
 def test_routing_works_with_the_portable_writer_only(store, tmp_path):

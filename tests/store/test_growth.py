@@ -1,0 +1,58 @@
+"""Ten times the input costs every query and rule about ten times the database hits."""
+
+import pytest
+from store import shapes
+
+from etgraph.store.catalogue import load_catalogue
+
+CATALOGUE = load_catalogue()
+SIZES = {"many_steps": 12, "no_steps": 12, "many_ranks": 6, "cache_rows": 60, "cache_columns": 60}
+SIZES |= {"cat_diamonds": 12, "shared_mask": 20}
+# Quadratic work would be a hundred times as much. Below the slack, a few more rows can double the hits.
+MOST_GROWTH, SLACK = 14, 300
+
+
+def hits(store, text, parameters):
+    def total(plan):
+        return plan["dbHits"] + sum(map(total, plan.get("children", ())))
+
+    return total(store._session.connection.profile(text, parameters))
+
+
+def too_costly(store, entries, runs, **chosen):
+    found = {}
+    for name, (text, defaults) in entries.items():
+        small, large = (
+            hits(store, text, {**defaults, "runs": own, "rank": None, "step": None, **chosen}) for own in runs
+        )
+        if large > MOST_GROWTH * small + SLACK:
+            found[name] = (small, large)
+    return found
+
+
+@pytest.mark.parametrize("shape", SIZES)
+def test_the_catalogue_is_near_linear(store, ingest, shape):
+    # Two runs of each size, since some queries compare.
+    runs = [[ingest(*getattr(shapes, shape)(SIZES[shape] * times), jobs=1) for _ in range(2)] for times in (1, 10)]
+    store.query("anti-patterns", runs=[*runs[0], *runs[1]])
+    entries = {name: (query.text, query.bind({})) for name, query in CATALOGUE.items()}
+    assert too_costly(store, entries, runs) == {}
+    if shape == "many_ranks":
+        assert too_costly(store, {"queue-depth": entries["queue-depth"]}, runs, step=1) == {}
+
+
+def test_the_comparison_catches_quadratic_work(store, ingest):
+    runs = [[ingest(*shapes.shared_mask(size))] for size in (10, 100)]
+    pairs = (
+        "MATCH (r:Run) WHERE r.name IN $runs MATCH (a:Op {run_id: r.id})<-[:FEEDS]-()-[:FEEDS]->(b) RETURN max(b.id)"
+    )
+    assert list(too_costly(store, {"pairs": (pairs, {})}, runs)) == ["pairs"]
+
+
+def test_the_shapes_give_the_rules_work(store, ingest):
+    def rules(traces):
+        return {row["rule"] for row in store.query("anti-patterns", runs=ingest(*traces), params={"min_share": 0})}
+
+    assert {"blocking-copy", "duplicate-compute", "host-pause", "excess-collectives"} <= rules(shapes.many_steps(3))
+    assert "growing-cat" in rules(shapes.cat_diamonds(40))
+    assert "fusible-chain" in rules(shapes.shared_mask(3))

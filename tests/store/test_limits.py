@@ -1,0 +1,176 @@
+"""A server with little memory, and a store whose schema was changed."""
+
+import pytest
+from builder import Trace
+from store import shapes
+from store.dumping import dump, strays
+
+import etgraph
+from etgraph.errors import ServerError
+from etgraph.server import archive, health
+from etgraph.server.home import Home
+from etgraph.server.installation import install
+from etgraph.server.process import wait_until
+from etgraph.store import record_loader, sweeping
+from etgraph.store.failures import Exhausted
+from etgraph.tasks import storing
+
+
+class Heard(etgraph.Reporter):
+    def __init__(self):
+        self.warnings = []
+
+    def warn(self, message):
+        self.warnings.append(message)
+
+
+@pytest.fixture(scope="module")
+def small_home(tmp_path_factory):
+    home = tmp_path_factory.mktemp("small")
+    (home / "neo4j.conf").write_text("server.memory.heap.max_size=256m\ndb.memory.transaction.max=16m\n")
+    yield home
+    etgraph.PrivateServer(home).stop()
+
+
+@pytest.fixture
+def heard():
+    return Heard()
+
+
+@pytest.fixture
+def small(small_home, heard):
+    with etgraph.connect(home=small_home, reporter=heard) as store:
+        yield store
+
+
+@pytest.fixture
+def tiny(tmp_path):
+    t = Trace()
+    with t.step(1):
+        t.call("aten::relu", t.call("aten::mm"))
+    return t.write(tmp_path / "tiny")
+
+
+def test_a_store_that_is_stuck_on_a_dense_run_heals(small, heard, tiny):
+    """As release 0.1.0 left it: a hidden run with few nodes, and more relationships than a transaction can delete."""
+    small.ingest(shapes.shared_mask(100)[0].write(tiny.parent / "dense"), run="dense")
+    ops = "MATCH (r:EtgraphEntry {name: 'dense'}) MATCH (a:Op {run_id: r.id})"
+    small.cypher(
+        f"{ops} CALL (r, a) {{ MATCH (b:Op {{run_id: r.id}}) CREATE (a)-[:FEEDS]->(b) }} IN TRANSACTIONS OF 20 ROWS",
+        write=True,
+    )
+    small.cypher("MATCH (r:Run {name: 'dense'}) REMOVE r:Run:EtgraphRun SET r:EtgraphRetired", write=True)
+    with pytest.raises(Exhausted, match=r"Raise server\.memory\.heap\.max_size in .*neo4j\.conf"):
+        small.cypher(f"{ops} DETACH DELETE a", write=True)
+    small.ingest(tiny, run="after")
+    assert (strays(small), heard.warnings) == (0, [])
+    small.remove("after")
+
+
+def test_a_sweep_that_fails_holds_nothing_up_and_rm_takes_it_up_again(small, heard, tiny, monkeypatch):
+    def fail(*_):
+        raise ServerError("No room.")
+
+    small.ingest(tiny, run="stuck")
+    with monkeypatch.context() as patch:
+        patch.setattr(sweeping, "sweep", fail)
+        assert small.remove("stuck") == ["stuck"]
+        small.ingest(tiny, run="next")
+    assert [row["run"] for row in small.runs()] == ["next"]
+    assert len(heard.warnings) == 2 and "still takes space" in heard.warnings[0]
+    assert strays(small) > 0
+    small.remove("stuck")
+    assert strays(small) == 0
+    small.remove("next")
+
+
+def test_a_rule_that_lacks_memory_is_not_finished(small_home, tiny, tmp_path):
+    (rules := tmp_path / "rules").mkdir()
+    (rules / "greedy.cypher").write_text(
+        "// Greedy.\n// advice: None.\nMATCH (r:Run) WHERE r.name IN $runs UNWIND range(1, 100000000) AS n "
+        "RETURN size(collect(toString(n))) AS count"
+    )
+    with etgraph.connect(home=small_home, queries=rules) as store:
+        store.ingest(tiny, run="greedy")
+        with pytest.raises(ServerError, match="greedy on greedy: findings unknown, not finished for lack of memory"):
+            store.query("greedy")
+        store.remove("greedy")
+
+
+def test_an_ingest_restores_a_missing_index(small, tiny):
+    def indexes():
+        return {row["name"] for row in small.cypher("SHOW INDEXES YIELD name, state WHERE state = 'ONLINE'")}
+
+    small.ingest(tiny, run="first")
+    before = indexes()
+    small.cypher("DROP INDEX etgraph_op", write=True)
+    small.cypher("DROP CONSTRAINT etgraphrun_name", write=True)
+    small.ingest(tiny, run="second")
+    assert indexes() == before
+    small.remove(["first", "second"])
+
+
+def test_the_record_loader_has_an_off_switch_and_needs_the_locked_release(small, tiny, monkeypatch):
+    connection = small._session.connection
+    assert record_loader.available(connection)
+    with monkeypatch.context() as patch:
+        patch.setattr(record_loader, "neo4j_version", lambda _: "5.26.0")
+        assert not record_loader.available(connection)
+    monkeypatch.setattr(record_loader.RecordLoader, "load", lambda *_: pytest.fail("the record loader was used"))
+    assert small.ingest(tiny, run="plain", loader="cypher")[0]["ops"] == 3
+    small.remove("plain")
+
+
+def test_no_constraint_is_passed_over_whatever_its_name_or_age(small, small_home, tiny, monkeypatch):
+    unique = "CREATE CONSTRAINT etgraph_x FOR (n:Rank) REQUIRE n.files IS UNIQUE"
+    small.ingest(tiny, run="first")
+    choose = storing.best_loader
+
+    def choose_then_constrain(connection):
+        loader = choose(connection)
+        connection.write(unique)
+        return loader
+
+    with monkeypatch.context() as patch:
+        patch.setattr(storing, "best_loader", choose_then_constrain)
+        with pytest.raises(etgraph.UsageError, match="A constraint of the database refuses this run"):
+            small.ingest(tiny, run="second")
+    assert [row["run"] for row in small.runs()] == ["first"]
+    # Under a constraint that holds, the batches that it covers take the other way, and the graph is the same.
+    small.cypher("DROP CONSTRAINT etgraph_x", write=True)
+    folder = shapes.many_steps(3)[0].write(tiny.parent / "steps")
+    small.ingest(folder, run="free")
+    small.cypher("CREATE CONSTRAINT mine FOR (n:Op) REQUIRE (n.run_id, n.id) IS UNIQUE", write=True)
+    small.ingest(folder, run="bound")
+    assert dump(small, "bound") == dump(small, "free")
+    small.cypher("DROP CONSTRAINT mine", write=True)
+    small.remove("first")
+    etgraph.PrivateServer(small_home).stop()
+    assert archive.inconsistency(Home.at(small_home), install(etgraph.Reporter())) is None
+
+
+def test_transaction_logs_stay_bounded(small, small_home):
+    def logged():
+        return sum(file.stat().st_size for file in small_home.glob("server/data/transactions/neo4j/*"))
+
+    # Each write logs the old value and the new one.
+    for number in range(240):
+        small.cypher("MERGE (n:Scratch) SET n.data = $data", {"data": bytes([number]) * 2**19}, write=True)
+    small.cypher("MATCH (n:Scratch) DELETE n", write=True)
+    wait_until(lambda: logged() < 200 * 2**20, 30, interval_s=0.2)
+    assert logged() < 200 * 2**20 < 240 * 2 * 2**19
+
+
+def test_a_full_disk_is_refused_before_anything_is_written(small, tiny, monkeypatch):
+    before = small.runs().rows
+    monkeypatch.setattr(health, "_LEAST_FREE_BYTES", 2**62)
+    with pytest.raises(ServerError, match=r"The disk that holds .* is full"):
+        small.ingest(tiny, run="refused")
+    assert small.runs().rows == before
+
+
+def test_a_server_that_dies_for_memory_says_so_and_names_the_setting(small, heard):
+    with pytest.raises(ServerError, match=r"ran out of memory, and has ended\. Raise server\.memory\.heap\.max_size"):
+        small.cypher("RETURN size(reduce(text = 'x', n IN range(1, 29) | text + text)) AS n")
+    small.runs()
+    assert "last ended for lack of memory" in heard.warnings[-1]
