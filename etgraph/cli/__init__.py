@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import gc
 import os
+import signal
 import sys
 
+from etgraph.cli.streams import ReaderGone, guard_streams
 from etgraph.errors import EtgraphError
 
 _NEED_NUMPY = {"demo", "ingest", "rebuild", "validate", "what-if", "report", "export", "capture"}
@@ -22,13 +24,15 @@ def main() -> None:
     if arguments[:1] != ["capture"]:
         # Nothing here multiplies matrices, and the threads that numpy starts for it would spin on the server's cores.
         os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    for stream in (sys.stdout, sys.stderr):
-        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    guard_streams()
     try:
-        _run(arguments)
-    except BrokenPipeError:
-        # The reader, such as `head`, has all that it wants.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        status = _run(arguments)
+        sys.stdout.flush()
+        sys.exit(status)
+    except ReaderGone:
+        sys.exit(128 + signal.SIGPIPE)
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
     except Exception as error:
         if debug:
             raise
@@ -52,16 +56,19 @@ def _spare_imports(*, numpy_needed: bool) -> None:
         sys.modules.setdefault(unused, None)  # type: ignore[arg-type]
 
 
-def _run(arguments: list[str]) -> None:
-    import click
+def _run(arguments: list[str]) -> int:
+    """Never returns 1, which is a verdict. The commands that give one exit by themselves."""
+    import typer
 
     from etgraph.cli.commands import app
+    from etgraph.cli.completion import answer_shell
 
+    if request := os.environ.get("_ETGRAPH_COMPLETE"):
+        return answer_shell(app, request)
     try:
-        app(arguments or ["--help"], prog_name="etgraph", standalone_mode=False)
-    except click.ClickException as error:
-        error.show()
-        sys.exit(2)
-    except click.Abort:
-        # Not 1, which is a verdict.
-        sys.exit(130)
+        return int(app.main(arguments or ["--help"], prog_name="etgraph", standalone_mode=False) or 0)
+    except typer.TyperException as error:
+        error.show()  # type: ignore[attr-defined]
+        return 2
+    except typer.Abort:
+        raise KeyboardInterrupt from None

@@ -1,11 +1,10 @@
 """Commands that ask questions of stored runs."""
 
-from __future__ import annotations
-
 import sys
 from functools import partial
+from typing import Annotated, Any
 
-import click
+from typer import Argument, Option
 
 from etgraph.api import Store
 from etgraph.cli import options
@@ -16,92 +15,91 @@ from etgraph.errors import UsageError
 from etgraph.present import findings, paths
 from etgraph.present.tables import own_statement
 from etgraph.present.text import harmless
-from etgraph.result import Result
 
 _VIEWS: dict[str, View] = {
     "critical-path": paths.critical_path,
     "step-breakdown": paths.step_breakdown,
     "anti-patterns": findings.findings,
 }
+# A table says how many rows it leaves out, and this many are read in a third of a second.
+_ROWS_COUNTED = 10_000
 
 
-@click.command()
-@click.argument("name", required=False, shell_complete=query_names)
-@options.runs
-@options.tags
-@options.rank()
-@options.step
-@options.params
-@click.option("--show", "show_text", is_flag=True, help="Print the query's Cypher instead.")
-@click.option("--browser", is_flag=True, help="Open the query in Neo4j Browser instead.")
-@options.queries
-@options.everything
-@options.form
 def query(
-    name: str | None,
-    run: tuple[str, ...],
-    tag: tuple[str, ...],
-    rank: int | None,
-    step: int | None,
-    param: tuple[str, ...],
-    show_text: bool,
-    browser: bool,
-    queries: tuple[str, ...],
-    everything: bool,
-    form: Format,
+    name: Annotated[str | None, Argument(metavar="[NAME]", autocompletion=query_names)] = None,
+    run: options.Runs = None,
+    tag: options.Tags = None,
+    rank: options.Rank = None,
+    step: options.Step = None,
+    param: options.Params = None,
+    show_text: Annotated[bool, Option("--show", help="Print the query's Cypher instead.")] = False,
+    browser: Annotated[bool, Option("--browser", help="Open the query in Neo4j Browser instead.")] = False,
+    queries: options.Queries = None,
+    time_limit: options.TimeLimit = None,
+    everything: options.Everything = False,
+    form: options.Form = Format.TABLE,
 ) -> None:
     """Run a query or rule. Without NAME it lists them; without --run it covers every run."""
     if browser and (name is None or show_text):
         raise UsageError("--browser needs a query's name, and does not go with --show. `etgraph query` lists them.")
+    params = options.parse_params(param)
     with options.open_store(queries) as store:
         if name is None:
             show(store.catalogue(), form, everything=True, columns=["name", "kind", "summary"])
         elif show_text:
             say([harmless(store.query_text(name).rstrip(), keep="\n\t")])
         elif browser:
-            params = options.parse_params(param)
             visit(store, store.browser_url(name, runs=run, tags=tag, rank=rank, step=step, params=params))
         else:
-            result = store.query(name, runs=run, tags=tag, rank=rank, step=step, params=options.parse_params(param))
-            show_answer(store, name, result, form, everything=everything)
+            view, columns = appearance(store, name)
+            # A view sums its rows, so it needs them all.
+            limit = None if view else _rows_to_read(form, everything)
+            result = store.query(
+                name, runs=run, tags=tag, rank=rank, step=step, params=params, limit=limit, time_limit=time_limit
+            )
+            show(result, form, everything=everything, columns=columns, view=view, limit=limit)
 
 
-def show_answer(store: Store, name: str, result: Result, form: Format, *, everything: bool = False) -> None:
-    entry = store._session.entry(name)
-    view = partial(findings.findings, one_rule=True) if entry.advice else _VIEWS.get(name)
-    show(result, form, everything=everything, columns=entry.table, view=view)
+def appearance(store: Store, name: str) -> tuple[View | None, list[str]]:
+    """How a query's answer is laid out, or else the columns of its table."""
+    entry: dict[str, Any] = next((row for row in store.catalogue() if row["name"] == name), {"kind": "", "table": []})
+    return partial(findings.findings, one_rule=True) if entry["kind"] == "rule" else _VIEWS.get(name), entry["table"]
 
 
-@click.command()
-@click.argument("statement")
-@options.params
-@click.option("--write", is_flag=True, help="Allow the statement to change the store.")
-@options.everything
-@options.form
-def cypher(statement: str, param: tuple[str, ...], write: bool, everything: bool, form: Format) -> None:
+def _rows_to_read(form: Format, everything: bool) -> int | None:
+    return _ROWS_COUNTED if form == Format.TABLE and not everything else None
+
+
+def cypher(
+    statement: Annotated[str, Argument(metavar="STATEMENT")],
+    param: options.Params = None,
+    write: Annotated[bool, Option("--write", help="Allow the statement to change the store.")] = False,
+    everything: options.Everything = False,
+    form: options.Form = Format.TABLE,
+) -> None:
     """Run Cypher of your own. It is read-only without --write. A STATEMENT of - is read from standard input."""
-    text = sys.stdin.read() if statement == "-" else statement
+    if statement == "-" and sys.stdin is None:
+        raise UsageError("Standard input is closed, so there is no statement to read.")
+    text, limit = sys.stdin.read() if statement == "-" else statement, _rows_to_read(form, everything)
     with options.open_store() as store:
-        result = store.cypher(text, options.parse_params(param), write=write)
-    show(result, form, everything=everything, view=partial(own_statement, result.columns))
+        result = store.cypher(text, options.parse_params(param), write=write, limit=limit)
+    show(result, form, everything=everything, view=partial(own_statement, result.columns), limit=limit)
 
 
-@click.command("what-if")
-@options.one_run
-@click.option(
-    "--scale",
-    multiple=True,
-    required=True,
-    metavar="GLOB=FACTOR",
-    help="Scale the ops, kernels and annotations with such a name, and all inside them; 0 removes them. "
-    "Begin with op: or kernel: to match one side only. May be repeated.",
-)
-@options.rank("Show this rank's steps, not the job's.")
-@options.step
-@options.everything
-@options.form
 def what_if(
-    run: str, scale: tuple[str, ...], rank: int | None, step: int | None, everything: bool, form: Format
+    run: options.OneRun,
+    scale: Annotated[
+        list[str],
+        Option(
+            metavar="GLOB=FACTOR",
+            help="Scale the ops, kernels and annotations with such a name, and all inside them; 0 removes them. "
+            "Begin with op: or kernel: to match one side only. May be repeated.",
+        ),
+    ],
+    rank: Annotated[int | None, Option(metavar="N", help="Show this rank's steps, not the job's.")] = None,
+    step: options.Step = None,
+    everything: options.Everything = False,
+    form: options.Form = Format.TABLE,
 ) -> None:
     """Predict step times with some work made faster or slower, and see what is critical then."""
     scales: dict[str, float] = {}

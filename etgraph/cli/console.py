@@ -60,10 +60,11 @@ def show(
     everything: bool = False,
     columns: Sequence[str] = (),
     view: View | None = None,
+    limit: int | None = None,
 ) -> None:
-    """Print a result. For a table, `view` lays it out, or else `columns` picks what is shown."""
+    """Print a result, of which at most `limit` rows were read. A table is laid out by `view`, or else has `columns`."""
     if form == Format.TABLE:
-        layout = Layout(width(), everything)
+        layout = Layout(width(), everything, cut_short=len(result) == limit)
         chosen = [column for column in columns if column in result.columns] or result.columns
         say(view(result.rows, layout) if view else plain(chosen, result.rows, layout))
     else:

@@ -1,12 +1,11 @@
 """Commands for the private server."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import asdict
 from pathlib import Path
+from typing import Annotated
 
-import click
+from typer import Argument, Option
 
 from etgraph.cli import options
 from etgraph.cli.console import ConsoleReporter, Format, show, tell
@@ -14,11 +13,6 @@ from etgraph.errors import UsageError
 from etgraph.present.text import cell
 from etgraph.result import Result
 from etgraph.server import PrivateServer, locate
-
-
-@click.group("db")
-def app() -> None:
-    """Manage the private Neo4j server."""
 
 
 def _external() -> bool:
@@ -33,21 +27,17 @@ def _server() -> PrivateServer:
     return PrivateServer()
 
 
-@app.command()
 def start() -> None:
     """Start the server, fetching it first if need be. Other commands do this by themselves."""
     tell(f"Neo4j is running at {_server().start(ConsoleReporter()).uri}.")
 
 
-@app.command()
 def stop() -> None:
     """Stop the server. The runs stay on disk."""
     tell("Stopped Neo4j." if _server().stop() else "Neo4j was not running.")
 
 
-@app.command()
-@options.form
-def status(form: Format) -> None:
+def status(form: options.Form = Format.TABLE) -> None:
     """Say whether the server runs, and where its files are. Starts nothing."""
     if _external():
         with options.open_store() as store:
@@ -67,24 +57,21 @@ def status(form: Format) -> None:
     show(Result(list(row), [row]), form, view=lambda _rows, _layout: lines)
 
 
-@app.command()
-@click.argument("file", type=click.Path(path_type=Path, readable=False))
-def backup(file: Path) -> None:
+def backup(file: Annotated[Path, Argument(metavar="FILE", readable=False)]) -> None:
     """Write the whole store to a new file. The server pauses meanwhile."""
     _server().backup(file, ConsoleReporter())
     tell(f"Wrote {file}.")
 
 
-@app.command()
-@click.argument("file", type=click.Path(path_type=Path, readable=False))
-@click.option("--overwrite", is_flag=True, help="Replace the store that is there.")
-def restore(file: Path, overwrite: bool) -> None:
+def restore(
+    file: Annotated[Path, Argument(metavar="FILE", readable=False)],
+    overwrite: Annotated[bool, Option("--overwrite", help="Replace the store that is there.")] = False,
+) -> None:
     """Make the store what it was at a backup."""
     _server().restore(file, ConsoleReporter(), overwrite=overwrite)
     tell(f"Restored {file}.")
 
 
-@app.command("reset-password")
 def reset_password() -> None:
     """Give the server a new password. The runs are kept."""
     server = _server()

@@ -1,14 +1,10 @@
 """A first look, on bundled traces."""
 
-from __future__ import annotations
-
 import textwrap
 
-import click
-
 from etgraph.cli import options
-from etgraph.cli.asking import show_answer
-from etgraph.cli.console import Format, say, width
+from etgraph.cli.asking import appearance
+from etgraph.cli.console import Format, say, show, width
 from etgraph.result import Result
 from etgraph.tasks.demo import CONVNET, DDP, GPU
 
@@ -28,7 +24,6 @@ _NEXT = (
 )
 
 
-@click.command()
 def demo() -> None:
     """Store three small bundled traces, and answer the three main questions on them."""
     with options.open_store() as store:
@@ -36,7 +31,8 @@ def demo() -> None:
         for name, run, question in _TOUR:
             say([*textwrap.wrap(question, width()), f"$ etgraph query {name} --run {run}", ""])
             answer = store.query(name, runs=run)
-            show_answer(store, name, Result(answer.columns, answer.rows), Format.TABLE)
+            view, columns = appearance(store, name)
+            show(Result(answer.columns, answer.rows), Format.TABLE, columns=columns, view=view)
             say(["", ""])
     say(["Try next:", *(f"  {command}" for command in _NEXT), "", "To clean up:", f"  etgraph rm {' '.join(runs)}"])
     say(["  etgraph db stop"])

@@ -1,13 +1,11 @@
 """Options that several commands share, and the parsing of their values."""
 
-from __future__ import annotations
-
 import json
 import re
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Annotated, Any
 
-import click
+from typer import Argument, Option
 
 from etgraph.api import Store, connect
 from etgraph.cli.completion import run_names
@@ -15,67 +13,59 @@ from etgraph.cli.console import ConsoleReporter, Format
 from etgraph.errors import UsageError
 from etgraph.formats.limits import Limits
 
-F = TypeVar("F", bound=Callable[..., Any])
+Texts = list[str] | None
 
-# The API checks paths itself, with better messages. This type is here for completion.
-PATH = click.Path(readable=False)
-
-paths = click.argument("paths", nargs=-1, required=True, type=PATH, metavar="PATH...")
-one_run = click.option("--run", required=True, metavar="RUN", help="The run.", shell_complete=run_names)
-runs = click.option(
-    "--run",
-    multiple=True,
-    metavar="GLOB",
-    help="Only runs with such a name. May be repeated.",
-    shell_complete=run_names,
-)
-tags = click.option("--tag", multiple=True, metavar="KEY=VALUE", help="Only runs with this tag. May be repeated.")
-step = click.option("--step", type=int, metavar="N", help="Only this step.")
-params = click.option(
-    "--param", multiple=True, metavar="KEY=VALUE", help="A parameter: JSON, or else text. May be repeated."
-)
-queries = click.option(
-    "--queries",
-    multiple=True,
-    type=PATH,
-    metavar="FOLDER",
-    help="A folder of your own .cypher files, besides ETGRAPH_QUERIES.",
-)
-form = click.option(
-    "--format",
-    "form",
-    type=click.Choice([form.value for form in Format]),
-    default=Format.TABLE.value,
-    callback=lambda _context, _option, value: Format(value),
-    help="Only tables are shortened or rounded.",
-)
-everything = click.option("--all", "everything", is_flag=True, help="Leave no row out of a table.")
-max_bytes = click.option("--max-bytes", metavar="SIZE", help="The most that a file may unpack to. Default: 64G.")
-max_nesting = click.option(
-    "--max-nesting", type=int, metavar="N", help="The deepest JSON nesting allowed. Default: 100."
-)
-max_string = click.option("--max-string", metavar="SIZE", help="The longest JSON string allowed. Default: 16M.")
+Paths = Annotated[list[str], Argument(metavar="PATH...")]
+OneRun = Annotated[str, Option("--run", metavar="RUN", help="The run.", autocompletion=run_names)]
+Runs = Annotated[
+    Texts,
+    Option("--run", metavar="GLOB", help="Only runs with such a name. May be repeated.", autocompletion=run_names),
+]
+Tags = Annotated[Texts, Option("--tag", metavar="KEY=VALUE", help="Only runs with this tag. May be repeated.")]
+Rank = Annotated[int | None, Option("--rank", metavar="N", help="Only this rank.")]
+Step = Annotated[int | None, Option("--step", metavar="N", help="Only this step.")]
+Params = Annotated[
+    Texts, Option("--param", metavar="KEY=VALUE", help="A parameter: JSON, or else text. May be repeated.")
+]
+Queries = Annotated[
+    Texts, Option("--queries", metavar="FOLDER", help="A folder of your own .cypher files, besides ETGRAPH_QUERIES.")
+]
+TimeLimit = Annotated[
+    float | None,
+    Option(
+        "--time-limit", metavar="SECONDS", help="How long a rule may take on a run. Default: 60, more on large runs."
+    ),
+]
+Form = Annotated[Format, Option("--format", show_default=False, help="Only tables are shortened or rounded.")]
+Everything = Annotated[bool, Option("--all", help="Leave no row out of a table.")]
+MaxBytes = Annotated[
+    str | None, Option("--max-bytes", metavar="SIZE", help="The most that a file may unpack to. Default: 64G.")
+]
+MaxNesting = Annotated[
+    int | None, Option("--max-nesting", metavar="N", help="The deepest JSON nesting allowed. Default: 100.")
+]
+MaxString = Annotated[
+    str | None, Option("--max-string", metavar="SIZE", help="The longest JSON string allowed. Default: 16M.")
+]
 
 
-def rank(text: str = "Only this rank.") -> Callable[[F], F]:
-    return click.option("--rank", type=int, metavar="N", help=text)
-
-
-def output(metavar: str, text: str, default: str | None = None) -> Callable[[F], F]:
-    given: dict[str, Any] = {"required": True} if default is None else {"default": default, "show_default": True}
-    return click.option("--output", "-o", type=PATH, metavar=metavar, help=text, **given)
-
-
-def open_store(folders: Sequence[str] = ()) -> Store:
+def open_store(folders: Sequence[str] | None = None) -> Store:
     return connect(queries=folders, reporter=ConsoleReporter())
 
 
-def parse_params(pairs: Sequence[str]) -> dict[str, Any]:
+def table_of(store: Store, name: str) -> list[str]:
+    """The columns that a query's table shows."""
+    return next(list(row["table"]) for row in store.catalogue() if row["name"] == name)
+
+
+def parse_params(pairs: Sequence[str] | None) -> dict[str, Any]:
     params = {}
-    for pair in pairs:
+    for pair in pairs or ():
         name, equals, text = pair.partition("=")
         if not name or not equals:
             raise UsageError(f"--param {pair!r} is not of the form KEY=VALUE.")
+        if name in params:
+            ConsoleReporter().warn(f"--param {name} is given again, and only the last value counts.")
         try:
             params[name] = json.loads(text, parse_constant=str)
         except ValueError:

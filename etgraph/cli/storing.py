@@ -1,79 +1,82 @@
 """Commands that check, add, list and remove runs."""
 
-from __future__ import annotations
-
-import os
 import shlex
-import sys
 import textwrap
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace as replaced
+from typing import Annotated, Literal
 
-import click
+from typer import Argument, Option
 
 from etgraph import api
 from etgraph.cli import options
 from etgraph.cli.completion import run_names
 from etgraph.cli.console import ConsoleReporter, Format, say, show, tell, width
+from etgraph.cli.streams import ReaderGone
 from etgraph.errors import UsageError
 from etgraph.present import paths as paths_view
 from etgraph.present.tables import Layout, Row, plain
 from etgraph.present.text import harmless
 from etgraph.result import Result
 
-_step_marker = click.option("--step-marker", metavar="REGEX", help="Ops with such a name are the steps.")
-_step = click.option("--step", multiple=True, type=int, metavar="N", help="Store only this step. May be repeated.")
-_comm_kernel = click.option(
-    "--comm-kernel",
-    multiple=True,
-    metavar="[COLLECTIVE=]REGEX",
-    help="Kernels with such a name communicate, as in 'all_reduce=my_ring'. May be repeated.",
-)
-_detail = click.option(
-    "--detail",
-    multiple=True,
-    metavar="RANK|auto|all",
-    help="Store every op only for this rank; with auto, for those that matter most and a typical one. May be repeated.",
-)
-_jobs = click.option("--jobs", type=int, metavar="N", help="Worker processes. Default: by cores, memory and input.")
+_StepMarker = Annotated[
+    str | None, Option("--step-marker", metavar="REGEX", help="Ops with such a name are the steps.")
+]
+_Steps = Annotated[list[int] | None, Option("--step", metavar="N", help="Store only this step. May be repeated.")]
+_CommKernels = Annotated[
+    options.Texts,
+    Option(
+        "--comm-kernel",
+        metavar="[COLLECTIVE=]REGEX",
+        help="Kernels with such a name communicate, as in 'all_reduce=my_ring'. May be repeated.",
+    ),
+]
+_Detail = Annotated[
+    options.Texts,
+    Option(
+        "--detail",
+        metavar="RANK|auto|all",
+        help="Store every op only for this rank; with auto, for those that matter most and a typical one. "
+        "May be repeated.",
+    ),
+]
+_Jobs = Annotated[
+    int | None, Option("--jobs", metavar="N", help="Worker processes. Default: by cores, memory and input.")
+]
+_Loader = Annotated[
+    Literal["auto", "cypher"],
+    Option(
+        "--loader",
+        envvar="ETGRAPH_LOADER",
+        help="With cypher, the private server's faster record loader is not used. The graph is the same.",
+    ),
+]
 
 
-@click.command()
-@options.paths
-@click.option("--run", metavar="NAME", help="The run's name. Default: the folder's or file's.")
-@click.option("--tag", multiple=True, metavar="KEY=VALUE", help="May be repeated.")
-@click.option("--replace", is_flag=True, help="Replace a run of that name, once this one is whole.")
-@click.option("--salvage", is_flag=True, help="Keep the whole records of a truncated file.")
-@_step_marker
-@_step
-@_comm_kernel
-@_detail
-@click.option("--no-sources", is_flag=True, help="Do not keep the files in the store. The run cannot be rebuilt then.")
-@_jobs
-@click.option(
-    "--scheduler", metavar="ADDRESS", help="Run on this Dask cluster, whose workers see the files and the server."
-)
-@options.max_bytes
-@options.max_nesting
-@options.max_string
-@options.form
 def ingest(
-    paths: tuple[str, ...],
-    run: str | None,
-    tag: tuple[str, ...],
-    replace: bool,
-    salvage: bool,
-    step_marker: str | None,
-    step: tuple[int, ...],
-    comm_kernel: tuple[str, ...],
-    detail: tuple[str, ...],
-    no_sources: bool,
-    jobs: int | None,
-    scheduler: str | None,
-    max_bytes: str | None,
-    max_nesting: int | None,
-    max_string: str | None,
-    form: Format,
+    paths: options.Paths,
+    run: Annotated[str | None, Option(metavar="NAME", help="The run's name. Default: the folder's or file's.")] = None,
+    tag: Annotated[options.Texts, Option(metavar="KEY=VALUE", help="May be repeated.")] = None,
+    replace: Annotated[bool, Option("--replace", help="Replace a run of that name, once this one is whole.")] = False,
+    salvage: Annotated[bool, Option("--salvage", help="Keep the whole records of a truncated file.")] = False,
+    step_marker: _StepMarker = None,
+    step: _Steps = None,
+    comm_kernel: _CommKernels = None,
+    detail: _Detail = None,
+    no_sources: Annotated[
+        bool, Option("--no-sources", help="Do not keep the files in the store. The run cannot be rebuilt then.")
+    ] = False,
+    jobs: _Jobs = None,
+    scheduler: Annotated[
+        str | None,
+        Option(metavar="ADDRESS", help="Run on this Dask cluster, whose workers see the files and the server."),
+    ] = None,
+    loader: _Loader = "auto",
+    max_bytes: options.MaxBytes = None,
+    max_nesting: options.MaxNesting = None,
+    max_string: options.MaxString = None,
+    form: options.Form = Format.TABLE,
 ) -> None:
     """Store execution traces and timelines, of one rank or many, as one run.
 
@@ -96,8 +99,9 @@ def ingest(
             sources=not no_sources,
             jobs=jobs,
             scheduler=scheduler,
+            loader=loader,
         )
-        show(summary, form, columns=store._session.entry("summary").table)
+        show(summary, form, columns=options.table_of(store, "summary"))
     if form == Format.TABLE:
         tell(f"Next: etgraph query anti-patterns --run {shlex.quote(summary[0]['run'])}")
 
@@ -111,33 +115,22 @@ class _Announcer(ConsoleReporter):
         if self._form != Format.TABLE:
             tell("\n".join(lines))
             return
-        try:
+        # The reader, such as `head`, may leave with its answer, but the run is still to be stored.
+        with suppress(ReaderGone):
             say(lines)
-        except BrokenPipeError:
-            # The reader, such as `head`, has its answer, but the run is still to be stored.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
-@click.command()
-@click.argument("run", nargs=-1, shell_complete=run_names)
-@click.option("--all", "everything", is_flag=True, help="Every run whose files the store keeps.")
-@_step_marker
-@_step
-@click.option("--all-steps", is_flag=True, help="Store every step, where --step had chosen some.")
-@_comm_kernel
-@_detail
-@_jobs
-@options.form
 def rebuild(
-    run: tuple[str, ...],
-    everything: bool,
-    step_marker: str | None,
-    step: tuple[int, ...],
-    all_steps: bool,
-    comm_kernel: tuple[str, ...],
-    detail: tuple[str, ...],
-    jobs: int | None,
-    form: Format,
+    run: Annotated[options.Texts, Argument(metavar="[RUN]...", autocompletion=run_names)] = None,
+    everything: Annotated[bool, Option("--all", help="Every run whose files the store keeps.")] = False,
+    step_marker: _StepMarker = None,
+    step: _Steps = None,
+    all_steps: Annotated[bool, Option("--all-steps", help="Store every step, where --step had chosen some.")] = False,
+    comm_kernel: _CommKernels = None,
+    detail: _Detail = None,
+    jobs: _Jobs = None,
+    loader: _Loader = "auto",
+    form: options.Form = Format.TABLE,
 ) -> None:
     """Build runs again from the files that the store keeps, with today's analysis.
 
@@ -148,24 +141,23 @@ def rebuild(
         raise UsageError("--all does not go with a run's name, nor --all-steps with --step.")
     with options.open_store() as store:
         rebuilt = store.rebuild(
-            None if everything else run,
+            None if everything else run or (),
             detail=detail or None,
             step_marker=step_marker,
             steps=() if all_steps else step or None,
             comm_kernels=comm_kernel or None,
             jobs=jobs,
+            loader=loader,
         )
-        show(rebuilt, form, everything=True, columns=store._session.entry("runs").table)
+        show(rebuilt, form, everything=True, columns=options.table_of(store, "runs"))
 
 
-@click.command()
-@options.paths
-@options.max_bytes
-@options.max_nesting
-@options.max_string
-@options.form
 def validate(
-    paths: tuple[str, ...], max_bytes: str | None, max_nesting: int | None, max_string: str | None, form: Format
+    paths: options.Paths,
+    max_bytes: options.MaxBytes = None,
+    max_nesting: options.MaxNesting = None,
+    max_string: options.MaxString = None,
+    form: options.Form = Format.TABLE,
 ) -> None:
     """Check trace files, with no server. Exits 1 if a check fails."""
     limits = options.parse_limits(max_bytes, max_nesting, max_string)
@@ -188,19 +180,13 @@ def _verdicts(rows: Sequence[Row], layout: Layout) -> list[str]:
     return lines
 
 
-@click.command()
-@options.runs
-@options.tags
-@options.form
-def runs(run: tuple[str, ...], tag: tuple[str, ...], form: Format) -> None:
+def runs(run: options.Runs = None, tag: options.Tags = None, form: options.Form = Format.TABLE) -> None:
     """List the stored runs."""
     with options.open_store() as store:
-        show(store.runs(run, tags=tag), form, everything=True, columns=store._session.entry("runs").table)
+        show(store.runs(run, tags=tag), form, everything=True, columns=options.table_of(store, "runs"))
 
 
-@click.command()
-@click.argument("run", nargs=-1, required=True, shell_complete=run_names)
-def rm(run: tuple[str, ...]) -> None:
+def rm(run: Annotated[list[str], Argument(metavar="RUN...", autocompletion=run_names)]) -> None:
     """Delete runs, given by their full names."""
     with options.open_store() as store:
         for name in store.remove(run):

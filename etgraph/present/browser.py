@@ -14,7 +14,7 @@ from urllib.parse import quote, urlencode
 from etgraph.errors import UsageError
 from etgraph.graph import schema
 from etgraph.present.colours import CAUSE_COLOURS
-from etgraph.store.catalogue import Query
+from etgraph.store.query import Query
 
 # Web servers refuse a request whose line and headers pass 8 kB.
 _LONGEST_REQUEST = 6000

@@ -26,6 +26,8 @@ class Layout:
     everything: bool = False
     """Show every row, and what is hidden as trivial."""
     rows: int = 25
+    cut_short: bool = False
+    """There may be more rows than were read."""
 
 
 def table(
@@ -90,18 +92,18 @@ def plain(columns: Sequence[str], rows: Sequence[Row], layout: Layout) -> list[s
     shown = rows if layout.everything else _first(rows, layout.rows, by_run="run" in columns)
     lines = [title] if title else []
     lines += table([name for name in columns if name not in shared], shown, layout.width)
-    return lines + _left_out(len(rows) - len(shown))
+    return lines + _left_out(len(rows) - len(shown), layout)
 
 
 def own_statement(columns: Sequence[str], rows: Sequence[Row], layout: Layout) -> list[str]:
     """The rows of a user's own Cypher, with every column under the name that it was given."""
     shown = rows if layout.everything else rows[: 4 * layout.rows]
     lines = table(columns, shown, layout.width, {column: harmless(column) for column in columns})
-    return lines + _left_out(len(rows) - len(shown)) if rows else ["No rows."]
+    return lines + _left_out(len(rows) - len(shown), layout) if rows else ["No rows."]
 
 
-def _left_out(count: int) -> list[str]:
-    return [f"{count:,} more rows: --all or --format csv shows them."] if count else []
+def _left_out(count: int, layout: Layout) -> list[str]:
+    return [f"{'At least ' * layout.cut_short}{count:,} more rows: --all or --format csv shows them."] if count else []
 
 
 def _first(rows: Sequence[Row], count: int, *, by_run: bool) -> list[Row]:

@@ -123,6 +123,15 @@ def test_the_shell_completes_names(cli, ingest, words, offered):
     ingest(busy(["aten::mm"]), run="completed")
     request = {"_ETGRAPH_COMPLETE": "bash_complete", "COMP_WORDS": f"etgraph {words}", "COMP_CWORD": "2"}
     assert f"plain,{offered}" in cli(env=request).stdout.split()
+    assert offered in cli(env=request | {"_ETGRAPH_COMPLETE": "complete_bash"}).stdout.split()
+
+
+def test_the_printed_script_completes_in_bash(cli, cli_environment, tmp_path):
+    (tmp_path / "etgraph").write_text(f'#!/bin/sh\nexec "{sys.executable}" -m etgraph "$@"\n')
+    (tmp_path / "etgraph").chmod(0o700)
+    ask = f"COMP_WORDS=(etgraph wh); COMP_CWORD=1; _etgraph_completion {tmp_path}/etgraph; echo $COMPREPLY"
+    script = f"{cli('completion', 'bash').stdout}\n{ask}"
+    assert subprocess.check_output(["bash", "-c", script], env=cli_environment, text=True) == "what-if\n"
 
 
 def test_the_command_starts_without_the_heavy_libraries():

@@ -9,7 +9,6 @@ from pictured import gpu_trace
 import etgraph
 from etgraph.present import browser
 from etgraph.server import Endpoint
-from etgraph.tasks.browser import directions
 
 AWKWARD = "a&b #1 'x' \"y\" \\u0027 \\ 100% + $rank; // é"
 
@@ -162,7 +161,7 @@ def test_a_remote_server_needs_no_tunnel():
     store = etgraph.Store(lambda: remote, [], etgraph.Reporter())
     url = "https://db.example:7473/browser/?dbms=neo4j%2Bs://me%2540work@db.example:7688&db=traces"
     assert store.browser_url() == url
-    assert not any("ssh" in line or "secret" in line for line in directions(store._session, opened=False))
+    assert not any("ssh" in line or "secret" in line for line in store.browser_directions())
 
 
 @pytest.mark.parametrize(
