@@ -14,6 +14,16 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# Planning is most of the suite's time. Every test changes the store's statistics, which would have it done again.
+BUSY_SERVER = "dbms.cypher.min_replan_interval=1h\nserver.jvm.additional=-XX:+TieredCompilation\n"
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One process takes the tests that share the store. The other takes the rest, a file at a time."""
+    for item in items:
+        item.add_marker(pytest.mark.xdist_group("store" if "home" in item.fixturenames else item.path.stem))
+
 
 @pytest.fixture(scope="session")
 def corpus():
@@ -27,12 +37,13 @@ def corpus():
 @pytest.fixture(scope="session")
 def home(tmp_path_factory):
     """A private store for the whole test run. ETGRAPH_TEST_HOME names one to reuse and to leave running."""
-    if kept := os.environ.get("ETGRAPH_TEST_HOME"):
-        yield Path(kept)
-        return
-    folder = tmp_path_factory.mktemp("home")
+    kept = os.environ.get("ETGRAPH_TEST_HOME")
+    folder = Path(kept) if kept else tmp_path_factory.mktemp("home")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "neo4j.conf").write_text(BUSY_SERVER)
     yield folder
-    etgraph.PrivateServer(folder).stop()
+    if not kept:
+        etgraph.PrivateServer(folder).stop()
 
 
 @pytest.fixture(scope="session")
@@ -76,14 +87,33 @@ def real(store, corpus):
 
 
 @pytest.fixture(scope="session")
-def cli(home):
-    """Runs the command in a process of its own, on the same store as `store`."""
+def own(store):
+    """Stores one of the traces that ship with etgraph, once, and returns the run's name."""
+
+    def add(name):
+        if f"own-{name}" not in {row["run"] for row in store.runs()}:
+            store.ingest(Path(etgraph.__file__).parent / "demo" / name, run=f"own-{name}")
+        return f"own-{name}"
+
+    return add
+
+
+@pytest.fixture(scope="session")
+def cli_environment(home):
+    """In which the command uses the same store as `store`."""
     settings = {"ETGRAPH_HOME": str(home), "COLUMNS": "80", "NEO4J_URI": os.environ.get("ETGRAPH_TEST_URI", "")}
-    settings |= {"NEO4J_PASSWORD": os.environ.get("ETGRAPH_TEST_PASSWORD", ""), "ETGRAPH_QUERIES": ""}
+    return (
+        os.environ | settings | {"NEO4J_PASSWORD": os.environ.get("ETGRAPH_TEST_PASSWORD", ""), "ETGRAPH_QUERIES": ""}
+    )
+
+
+@pytest.fixture(scope="session")
+def cli(cli_environment):
+    """Runs the command in a process of its own."""
 
     def run(*arguments, status=0, env=None, **options):
         command = [sys.executable, "-m", "etgraph", *map(str, arguments)]
-        env = os.environ | settings | (env or {})
+        env = cli_environment | (env or {})
         done = subprocess.run(command, env=env, capture_output=True, text=True, check=False, **options)
         assert done.returncode == status, done.stderr
         assert "Traceback" not in done.stderr

@@ -65,7 +65,7 @@ def facts(value):
     """A rank as plain values that compare by content, without what depends on the files' names."""
     if dataclasses.is_dataclass(value):
         return {key: facts(entry) for key, entry in vars(value).items() if key not in ("files", "warnings")}
-    if isinstance(value, list):
+    if isinstance(value, (list, tuple)):
         return [facts(entry) for entry in value]
     return value.tolist() if isinstance(value, np.ndarray) else value
 
