@@ -25,6 +25,8 @@ _MOST_IDS = 50
 _PARALLEL_RULES = 4
 # A rule may take so long, and as long again for each so many ops and kernels. The built-in ones need a tenth of it.
 _SECONDS, _EVENTS = 60, 500_000
+# On a smaller run, an old plan costs less than a new one, which each ingest would otherwise cause.
+_FEW_EVENTS = 100_000
 _LONGEST_LIMIT = 10**6
 _KINDS: dict[str, type | tuple[type, ...]] = {
     **dict.fromkeys(("rank", "count", "cost_ns", "critical_ns", "whole_ns"), (int, float)),
@@ -74,6 +76,13 @@ class Unfinished(NamedTuple):
     """The limit that it overran. None if the server had too little memory for it."""
 
 
+class _Work(NamedTuple):
+    run: Run
+    seconds: float
+    small: bool
+    checks: list[Check]
+
+
 def ensure_findings(
     connection: Connection,
     runs: Sequence[Run],
@@ -92,17 +101,18 @@ def ensure_findings(
         {"ids": [run.id for run in runs], "keys": keys},
     )
     by_id, unfinished = {run.id: run for run in runs}, []
-    missing: list[tuple[Run, float, list[Check]]] = []
+    missing: list[_Work] = []
     for row in rows:
         run, done = by_id[row["id"]], dict(row["done"])
-        seconds = time_limit or _SECONDS * (1 + (row["events"] or 0) // _EVENTS)
-        missing.append((run, seconds, []))
+        events = row["events"] or 0
+        seconds = time_limit or _SECONDS * (1 + events // _EVENTS)
+        missing.append(_Work(run, seconds, events < _FEW_EVENTS, []))
         for check, key in zip(checks, keys, strict=True):
             if done.get(key) and done[key] >= round(seconds * 1e9):
                 unfinished.append(Unfinished(run, check.rule.name, done[key] / 1e9))
             elif check.applies_to(run) and done.get(key, True):
-                missing[-1][2].append(check)
-    return unfinished + _apply_all(connection, [own for own in missing if own[2]], reporter)
+                missing[-1].checks.append(check)
+    return unfinished + _apply_all(connection, [own for own in missing if own.checks], reporter)
 
 
 def unfinished_notes(unfinished: Sequence[Unfinished]) -> list[str]:
@@ -120,17 +130,16 @@ def unfinished_notes(unfinished: Sequence[Unfinished]) -> list[str]:
     return notes
 
 
-def _apply_all(
-    connection: Connection, missing: Sequence[tuple[Run, float, list[Check]]], reporter: Reporter
-) -> list[Unfinished]:
+def _apply_all(connection: Connection, missing: Sequence[_Work], reporter: Reporter) -> list[Unfinished]:
     unfinished: list[Unfinished] = []
     if not missing:
         return unfinished
     pool = ThreadPoolExecutor(min(_PARALLEL_RULES, os.cpu_count() or 1))
     try:
-        with reporter.task("Applying rules", sum(len(checks) for _, _, checks in missing)) as advance:
-            for run, seconds, checks in missing:
-                apply, results = partial(_apply, connection, run, seconds), []
+        with reporter.task("Applying rules", sum(len(work.checks) for work in missing)) as advance:
+            for work in missing:
+                run, seconds, _, checks = work
+                apply, results = partial(_apply, connection, work), []
                 for result in pool.map(apply, checks):
                     results.append(result)
                     advance(1)
@@ -148,12 +157,13 @@ def _apply_all(
     return unfinished
 
 
-def _apply(connection: Connection, run: Run, seconds: float, check: Check) -> Row | None:
+def _apply(connection: Connection, work: _Work, check: Check) -> Row | None:
     """None if the server lacks the memory."""
-    rule = check.rule
+    rule, run, seconds = check.rule, work.run, work.seconds
+    text = "CYPHER replan=skip " * work.small + rule.text
     result: Row = {"rule": rule.name, "key": check.key, "advice": rule.advice, "findings": [], "unfinished_ns": None}
     try:
-        columns, rows = connection.table(rule.text, {**check.parameters, "runs": [run.name]}, seconds=seconds)
+        columns, rows = connection.table(text, {**check.parameters, "runs": [run.name]}, seconds=seconds)
     except Overdue:
         return {**result, "unfinished_ns": round(seconds * 1e9)}
     except Exhausted:
