@@ -18,6 +18,7 @@ UNION ALL
   UNWIND [s IN steps WHERE s.step = coalesce($step, s.step)] AS s
   RETURN rank, s.step AS step, null AS gap, [s, opening, closing] AS own
 }
+WITH r, rank, step, gap, own ORDER BY gap[0]
 WITH r, rank, step, collect(gap) AS gaps, head(collect(own)) AS own WHERE own IS NOT NULL
 WITH r, rank, gaps, own[0] AS s, own[1] AS opening, own[2] AS closing
 MATCH (s)-[c:CRITICAL]->(n)
@@ -30,6 +31,10 @@ WHERE NOT (bare AND at_edge) AND NOT EXISTS {
 }
 // Kernels that were queued before the pause hide part of it.
 WITH r, rank, n, scope, bare, c.dur_ns AS pause, c.start_ns AS t0, c.start_ns + c.dur_ns AS t1, gaps
+// By bisection, only the last 200 gaps that begin before its end are looked at.
+WITH *, reduce(i = 0, bit IN range(24, 0, -1) |
+               i + CASE WHEN gaps[i + toInteger(2 ^ bit)][0] < t1 THEN toInteger(2 ^ bit) ELSE 0 END) AS last
+WITH r, rank, n, scope, bare, pause, t0, t1, gaps[CASE WHEN last > 200 THEN last - 200 ELSE 0 END..last + 1] AS gaps
 WITH r, rank, n, scope, bare, pause, CASE WHEN 'kernels' IN r.has THEN reduce(ns = 0, g IN gaps | ns +
        CASE WHEN g[1] <= t0 OR t1 <= g[0] THEN 0
             ELSE CASE WHEN g[1] < t1 THEN g[1] ELSE t1 END - CASE WHEN g[0] > t0 THEN g[0] ELSE t0 END END)

@@ -29,13 +29,16 @@ WITH *, ops[size(ops) / 2] AS middle, ops[size(ops) / 2 - 2].id AS earlier, ops[
 WHERE events <= $max_events
 // In a recurrence, data flows across two whole iterations, to or from the op in the middle.
 WITH *, EXISTS {
-  MATCH ANY (middle) ((a)-[:FEEDS]->(b)
-                      WHERE a.id < later AND b.id <= last AND NOT (a.name IN sums AND b.name IN sums))+ (z)
+  MATCH ANY (middle) ((a)-[f:FEEDS]->(b) WHERE f.chained IS NULL
+                      AND a.id < later AND b.id <= last AND NOT (a.name IN sums AND b.name IN sums))+ (z)
   WHERE z.id >= later
 } OR EXISTS {
-  MATCH ANY (middle) ((b)<-[:FEEDS]-(a)
-                      WHERE b.id > earlier AND a.id >= first AND NOT (a.name IN sums AND b.name IN sums))+ (z)
+  MATCH ANY (middle) ((b)<-[f:FEEDS]-(a) WHERE f.chained IS NULL
+                      AND b.id > earlier AND a.id >= first AND NOT (a.name IN sums AND b.name IN sums))+ (z)
   WHERE z.id <= earlier
+} OR EXISTS {
+  // A chain of writes is no flow in itself, but it is if the loop goes on to read them.
+  (middle)-[:FEEDS {chained: true}]->()-[f:FEEDS]->(reader) WHERE f.chained IS NULL AND reader.id <= last
 } AS recurrent
 // A loop that indexes several tensors is one finding. In order of their start, its parts are within 200 places.
 WITH r, rank, step, ops, first, last, period, on_path, recurrent ORDER BY first

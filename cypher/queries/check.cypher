@@ -8,6 +8,8 @@
 //   so that a finding near that border does not come and go
 // param checks = null: The keys of the checks to read. Null reads all
 // param lenient_checks = []: The keys of checks with lowered thresholds, which show what a baseline nearly had
+// param ranks = null: The ranks whose every op is stored on both sides, if that is not all
+// param rules_on_ops = []: The rules that need every op, and so are compared only on those ranks
 // column run: The judged run's name
 // column check: `step time`, or the rule of a new finding
 // column passed: False if it fails the run
@@ -65,6 +67,7 @@ CALL (new, bases) {
   WITH id = new.id AS judged, c, c.key IN $lenient_checks AS lenient
   WHERE c.unfinished_ns IS NULL AND (coalesce(c.key IN $checks, true) OR lenient AND NOT judged)
   OPTIONAL MATCH (c)-[:FOUND]->(f:Finding) WHERE coalesce(f.rank = $rank, true)
+    AND (coalesce(f.rank IN $ranks, true) OR NOT (judged AND c.rule IN $rules_on_ops))
   WITH * ORDER BY coalesce(f.critical_ns, -1) DESC, f.scope
   WITH judged, lenient, c, f.rank AS rank, f.name AS name, head(collect(f)) AS worst,
        CASE WHEN count(f.critical_ns) > 0 THEN toFloat(sum(f.critical_ns)) END AS ns

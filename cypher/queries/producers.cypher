@@ -7,7 +7,8 @@
 //   `?` make it a glob
 // param depth = 3: The most data dependencies to follow
 // param downstream = false: Follow the data to its readers, as `consumers` does, and not to its writers
-// also consumers = {"downstream": true}: The operators that read the results of an op or kernel, and theirs in turn.
+// also consumers = {"downstream": true, "feeds": "fed_by"}: The operators that read the results of an op or kernel, and
+//   theirs in turn.
 // column run: The run's name
 // column rank: The rank
 // column depth: Data dependencies between it and the start; 0 for the start itself
@@ -15,14 +16,13 @@
 // column name: Its name
 // column scope: Its enclosing annotations and modules
 // column step: Its step
-// column feeds: For producers: the id of the operator, one level nearer the start, that reads its result
-// column fed_by: For consumers: the id of the operator, one level nearer the start, whose result it reads
+// column feeds: The id of the operator, one level nearer the start, to which a data dependency joins it
 // column shape: The shape of the tensor that passes between the two, as it is read; of several, the largest
 // column dtype: That tensor's element type
 // column bytes: The size of all tensors that pass between the two
 // column dur_ns: The operator's duration
 // column device_ns: The time of its kernels
-// table: run, rank, depth, id, name, feeds, fed_by, shape, dtype, bytes
+// table: run, rank, depth, id, name, feeds, shape, dtype, bytes
 MATCH (r:Run) WHERE r.name IN $runs
 CALL (r) {
   WITH r WHERE $id IS NOT NULL OR $name <> ''
@@ -75,6 +75,5 @@ CALL (writer, reader) {
          CASE WHEN count(t) > 0 THEN sum(bytes) END AS bytes
 }
 RETURN r.name AS run, o.rank AS rank, depth, o.id AS id, o.name AS name, coalesce(o.scope, '') AS scope, o.step AS step,
-       CASE WHEN NOT $downstream THEN via.id END AS feeds, CASE WHEN $downstream THEN via.id END AS fed_by,
-       shape, dtype, bytes, o.dur_ns AS dur_ns, o.device_ns AS device_ns
+       via.id AS feeds, shape, dtype, bytes, o.dur_ns AS dur_ns, o.device_ns AS device_ns
 ORDER BY run, depth, id

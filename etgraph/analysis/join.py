@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from etgraph.analysis import clocks, doubts, job, matching
 from etgraph.analysis.alone import Outline
 from etgraph.analysis.collectives import Collective, Member
+from etgraph.analysis.cycles import step_numbers
 from etgraph.analysis.doubts import Doubt
 from etgraph.analysis.paths import Leg
 from etgraph.model.columns import ints
@@ -55,7 +56,7 @@ class Joined:
 
 def join(outlines: Sequence[Outline]) -> Joined:
     """The outlines come in order of rank, and those of one rank in order of time."""
-    hosts, steps = {outline.rank: outline.host for outline in outlines}, _step_numbers(outlines)
+    hosts, steps = {outline.rank: outline.host for outline in outlines}, step_numbers(outlines)
     members = [
         replace(member, rank=outline.rank, recording=index, step=steps[index].get(member.step, member.step))
         for index, outline in enumerate(outlines)
@@ -98,21 +99,6 @@ def join(outlines: Sequence[Outline]) -> Joined:
     warnings = [text for outline in outlines for text in outline.warnings]
     warnings += _caveats(outlines, settings, offsets, collectives)
     return Joined(origin, offsets, settings, collectives, late, windows, job_defects, warnings)
-
-
-def _step_numbers(outlines: Sequence[Outline]) -> list[dict[int, int]]:
-    """A rank whose recordings repeat a step's number, as those without markers do, has its steps counted from 0."""
-    stated: dict[int, list[int]] = defaultdict(list)
-    for outline in outlines:
-        stated[outline.rank] += outline.steps
-    repeating = {rank for rank, numbers in stated.items() if numbers != sorted(set(numbers))}
-    counted: Counter[int] = Counter()
-    found = []
-    for outline in outlines:
-        numbers = enumerate(outline.steps if outline.rank in repeating else (), counted[outline.rank])
-        found.append({old: new for new, old in numbers if old != new})
-        counted[outline.rank] += len(outline.steps)
-    return found
 
 
 def _guessed_clock(offsets: dict[int, int], collectives: list[Collective]) -> list[Doubt]:

@@ -13,7 +13,7 @@ from etgraph import api
 from etgraph.cli import options
 from etgraph.cli.completion import run_names
 from etgraph.cli.console import ConsoleReporter, Format, say, show, tell, width
-from etgraph.cli.streams import ReaderGone
+from etgraph.cli.streams import ReaderGone, Unwritable
 from etgraph.errors import UsageError
 from etgraph.present import paths as paths_view
 from etgraph.present.tables import Layout, Row, plain
@@ -84,7 +84,8 @@ def ingest(
     it is known. The store keeps a compressed copy of the traces.
     """
     limits = options.parse_limits(max_bytes, max_nesting, max_string)
-    with api.connect(reporter=_Announcer(form)) as store:
+    announcer = _Announcer(form)
+    with api.connect(reporter=announcer) as store:
         summary = store.ingest(
             paths,
             run=run,
@@ -101,7 +102,12 @@ def ingest(
             scheduler=scheduler,
             loader=loader,
         )
-        show(summary, form, columns=options.table_of(store, "summary"))
+        try:
+            if announcer.failure:
+                raise announcer.failure
+            show(summary, form, columns=options.table_of(store, "summary"))
+        except Unwritable as error:
+            raise Unwritable(f"{error} {summary[0]['run']} is stored all the same.") from error
     if form == Format.TABLE:
         tell(f"Next: etgraph query anti-patterns --run {shlex.quote(summary[0]['run'])}")
 
@@ -109,6 +115,7 @@ def ingest(
 class _Announcer(ConsoleReporter):
     def __init__(self, form: Format) -> None:
         self._form = form
+        self.failure: Unwritable | None = None
 
     def verdict(self, path: Result) -> None:
         lines = [*paths_view.verdict(path.rows, Layout(width())), ""]
@@ -116,8 +123,11 @@ class _Announcer(ConsoleReporter):
             tell("\n".join(lines))
             return
         # The reader, such as `head`, may leave with its answer, but the run is still to be stored.
-        with suppress(ReaderGone):
-            say(lines)
+        try:
+            with suppress(ReaderGone):
+                say(lines)
+        except Unwritable as error:
+            self.failure = error
 
 
 def rebuild(

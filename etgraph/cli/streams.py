@@ -15,6 +15,10 @@ class ReaderGone(Exception):
     """The reader of standard output, such as `head`, has all that it wants."""
 
 
+class Unwritable(EtgraphError):
+    """Standard output is closed or full."""
+
+
 class _Stream(io.FileIO):
     """After one failure it drops all, so that the last flush does not fail again."""
 
@@ -31,7 +35,7 @@ class _Stream(io.FileIO):
             if isinstance(error, BrokenPipeError):
                 raise ReaderGone from error
             why = "it is closed" if error.errno == errno.EBADF else error.strerror
-            raise EtgraphError(f"Cannot write to standard output: {why}.") from error
+            raise Unwritable(f"Cannot write to standard output: {why}.") from error
 
 
 def guard_streams() -> None:

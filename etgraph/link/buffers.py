@@ -6,6 +6,7 @@ from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice, pairwise
+from operator import attrgetter
 from typing import NamedTuple
 
 from etgraph.model.traces import Slot
@@ -14,7 +15,10 @@ FAN_IN = 32
 """A read of this many writes always depends on each of them."""
 WIDE_READS = 8
 """How often each write of a buffer can be part of a wider read, on average, before its writes are chained."""
+SPARE_EDGES = 5000
+"""What a buffer's wide reads may cost beyond that, so that small cases are never chained."""
 _ENDLESS = 2**80
+_ORDER = attrgetter("order")
 
 
 class View(NamedTuple):
@@ -144,11 +148,11 @@ class Buffer:
             return found
         if not self._chain:
             self._wide += len(found)
-            if self._wide <= WIDE_READS * self._writes:
+            if self._wide <= WIDE_READS * self._writes + SPARE_EDGES:
                 return found
-            self._chain = sorted({own for own in self.versions() if own.writer is not None}, key=lambda v: v.order)
-        recent = self._chain[-FAN_IN:]
-        return [next((own for own in reversed(recent) if own.view.may_overlap(view)), recent[0])]
+            self._chain = sorted({own for own in self.versions() if own.writer is not None}, key=_ORDER)
+        recent = (own for own in reversed(self._chain[-FAN_IN:]) if own.view.may_overlap(view))
+        return [next(recent, None) or max(self._under(view, None), key=_ORDER)]
 
     def new_links(self) -> list[tuple[Version, Version]]:
         """Each write of a chained buffer with the next, through which all reach the readers of the latest."""
@@ -170,7 +174,7 @@ class Buffer:
             same = (own.view.low, own.view.high, own.view.stripe) == (view.low, view.high, view.stripe)
             if same and all(piece.order < own.order for piece in pieces):
                 return striped
-        return pieces + sorted(striped, key=lambda version: version.order)
+        return pieces + sorted(striped, key=_ORDER)
 
     def write(self, version: Version) -> list[Version]:
         """Record a write. Returns the versions of which it leaves nothing."""

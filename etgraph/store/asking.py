@@ -97,7 +97,8 @@ def lacks_detail(run: Run, rank: int | None) -> str | None:
     """What to say if something needs the ops of that rank, or of all, and the run lacks them."""
     if run.detailed_ranks is None or rank in run.detailed_ranks:
         return None
-    remedy = f"`etgraph rebuild {shlex.quote(run.name)} --detail {'all' if rank is None else rank}` stores the rest"
+    flags = " ".join(f"--detail {own}" for own in (["all"] if rank is None else sorted([*run.detailed_ranks, rank])))
+    remedy = f"`etgraph rebuild {shlex.quote(run.name)} {flags}` stores the rest"
     remedy = remedy if run.source_bytes else "Ingest it again with another --detail"
     return f"{run.name} has every op only for rank {_ranges(run.detailed_ranks)}. {remedy}."
 

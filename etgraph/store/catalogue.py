@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import lru_cache
-from itertools import takewhile
+from itertools import dropwhile, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +41,7 @@ def load_catalogue(folders: Iterable[Path] = ()) -> dict[str, Query]:
             raise UsageError(f"{folder} is not a folder. Give a folder of .cypher files.")
         for path in sorted(folder.rglob("[!.]*.cypher")):
             query = read_query(path)
-            for entry in (query, *map(query.variant, query.also)):
+            for entry in (query, *(_variant(query, name) for name in query.also)):
                 if entry.name in catalogue and catalogue[entry.name].path.resolve() != path.resolve():
                     raise UsageError(f"{path} has the same name as {catalogue[entry.name].path}. Rename it.")
                 catalogue[entry.name] = entry
@@ -102,6 +102,27 @@ def _parse(path: Path, text: str) -> Query:
     except ValueError as error:
         raise fail(entries[-1][0], str(error)) from None
     return query
+
+
+def _variant(query: Query, name: str) -> Query:
+    """It has a text of its own, so that `--show` prints a file that does what it does."""
+    header = [line for _, line in _header(query.text)[1:] if not line.startswith("also ")]
+    code = "".join(dropwhile(lambda line: line.startswith("//"), query.text.splitlines(keepends=True)))
+    for key, value in query.also[name].default.items():
+        if key in query.own_params:
+            header = [
+                f"param {key} = {json.dumps(value)}: {query.params[key].doc}"
+                if re.match(rf"param {key}\b", line)
+                else line
+                for line in header
+            ]
+        elif key in query.columns and isinstance(value, str) and _NAME.fullmatch(value):
+            header = [re.sub(rf"^(column |table:.* ){key}\b", rf"\g<1>{value}", line) for line in header]
+            code = re.sub(rf"\bAS {key}\b", f"AS {value}", code)
+        else:
+            raise UsageError(f"{query.path}: `also {name}` has {key!r}, which is no parameter and no column to rename.")
+    text = "".join(f"// {line}\n" for line in (query.also[name].doc, *header)) + code
+    return replace(_parse(query.path, text), name=name)
 
 
 def _complete_rule(rule: Query, code: str) -> None:

@@ -73,6 +73,8 @@ def from_server(endpoint: Endpoint, error: exceptions.Neo4jError) -> EtgraphErro
         return UsageError(f"Neo4j refused the statement: {message}")
     if home and health.is_full(home):
         return health.disk_full(home)
+    if "ConstraintCreationFailed" in code:
+        return UsageError(f"Neo4j refused the statement: {' '.join(message.split())[:600]}")
     remedy = "Check the user's rights" if "Security" in code else "If its disk is full, free some space; then try again"
     # A failed commit is described with a dump of the transaction, in braces.
     cause = re.sub(r" \{.*\}", "", message.partition("\n")[0]).rstrip(".")[:300]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +39,7 @@ class Query:
     thresholds: list[str] = field(default_factory=list)
     """The parameters below which a rule finds nothing."""
     also: dict[str, Parameter] = field(default_factory=dict)
-    """Other entries that the file makes: each one's summary, and the defaults in which it differs."""
+    """Other entries that the file makes: each one's summary, and its other defaults and names of columns."""
     uses: set[str] = field(default_factory=set)
     reads_events: bool = False
     """It goes through all of a rank's ops, kernels or the like, which only ranks stored in detail have."""
@@ -62,11 +62,6 @@ class Query:
         for name in {name for name, param in own.items() if param.required} - given.keys():
             raise UsageError(f"The query {self.name} needs --param {name}=VALUE: {own[name].doc}")
         return {name: self._typed(name, given[name]) if name in given else own[name].default for name in own}
-
-    def variant(self, name: str) -> Query:
-        own = self.also[name]
-        changed = {key: replace(self.params[key], default=value) for key, value in self.bind(own.default).items()}
-        return replace(self, name=name, summary=own.doc, params=self.params | changed, also={})
 
     def _typed(self, name: str, value: Any) -> Any:
         default, choices = self.params[name].default, self.params[name].choices

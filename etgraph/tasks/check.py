@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from etgraph.errors import UsageError
+from etgraph.errors import ServerError, UsageError
 from etgraph.present.comparison import main_cause
 from etgraph.result import Result
 from etgraph.store.asking import lacks_detail, missing_ranks
@@ -58,6 +58,8 @@ def _verdict(
     checks = [check for check in applying if any(map(check.applies_to, bases))]
     unfinished = ensure_findings(session.connection, runs, checks, session.reporter, time_limit)
     params: dict[str, Any] = {"new": judged.name, "threshold": threshold, "checks": [check.key for check in checks]}
+    if (ranks := _in_detail(judged, bases)) is not None:
+        params |= {"ranks": ranks, "rules_on_ops": [check.rule.name for check in checks if check.rule.reads_events]}
     result = answer(session, "check", runs, rank, params)
 
     failed = {row["check"] for row in result if not row["passed"]}
@@ -65,6 +67,9 @@ def _verdict(
         unfinished += ensure_findings(session.connection, bases, lenient, session.reporter, time_limit)
         result = answer(session, "check", runs, rank, {**params, "lenient_checks": [check.key for check in lenient]})
 
+    if unfinished and all(row["passed"] for row in result):
+        why = " ".join(note.removeprefix("warning: ") for note in unfinished_notes(unfinished))
+        raise ServerError(f"{judged.name} cannot be judged, though nothing has failed so far. {why}")
     for step in result[:1]:
         if not step["passed"]:
             base = next(run for run in bases if run.name == step["base_run"])
@@ -73,7 +78,18 @@ def _verdict(
         if step["noise_ns"] is None:
             result.notes.append("Each run has one step, so the noise is unknown and the threshold alone decides.")
     result.notes.extend(unfinished_notes(unfinished))
-    result.notes.extend(filter(None, [lacks_detail(judged, rank)]))
+    if ranks is not None and rank not in ranks:
+        lacking = next(filter(None, (lacks_detail(run, rank) for run in runs)))
+        where = f"only on rank {', '.join(map(str, ranks))}" if ranks and rank is None else "on no rank"
+        result.notes.append(f"Most rules were compared {where}, since both sides need every op. {lacking}")
     if skipped := [check.rule.name for check in applying if check not in checks]:
         result.notes.append(f"Not checked, since no baseline run has the data for them: {', '.join(skipped)}.")
     return result
+
+
+def _in_detail(judged: Run, bases: list[Run]) -> list[int] | None:
+    """The ranks whose every op the judged run has, and some baseline run too. None if that is all."""
+    if any(run.detailed_ranks is None for run in bases):
+        return judged.detailed_ranks
+    theirs = {rank for run in bases for rank in run.detailed_ranks or ()}
+    return sorted(theirs.intersection(judged.detailed_ranks or theirs))

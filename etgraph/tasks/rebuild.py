@@ -57,8 +57,9 @@ def _needs_files(run: Run) -> str:
         if run.options is None
         else "an ingest that did not keep its files"
     )
-    tags = "".join(f" --tag {shlex.quote(tag)}" for tag in run.tags)
+    words = ["etgraph", "ingest", "PATH", "--run", run.name, *(word for tag in run.tags for word in ("--tag", tag))]
+    words += [*(Recipe.from_text(run.options).flags() if run.options else ()), "--replace"]
     return (
         f"{run.name} was stored by {why}, so it cannot be rebuilt, and stays as it is. "
-        f"If you have them: etgraph ingest PATH --run {shlex.quote(run.name)}{tags} --replace"
+        f"If you have them: {shlex.join(words)}"
     )

@@ -37,6 +37,18 @@ class Recipe:
     def patterns(self) -> list[Pattern]:
         return parse_patterns(self.comm_kernels)
 
+    def flags(self) -> list[str]:
+        """As `ingest` takes them, but for the limits."""
+        lists: dict[str, Iterable[object]] = {
+            "--step": self.steps,
+            "--comm-kernel": self.comm_kernels,
+            "--detail": self.detail,
+        }
+        lists["--step-marker"] = [] if self.step_marker is None else [self.step_marker]
+        return ["--salvage"] * self.salvage + [
+            word for flag, own in lists.items() for value in own for word in (flag, str(value))
+        ]
+
     def as_text(self) -> str:
         return json.dumps(asdict(self))
 

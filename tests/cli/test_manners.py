@@ -59,8 +59,10 @@ def test_one_ctrl_c_ends_a_statement_here_and_on_the_server(store, cli_environme
     assert wait_until(lambda: not running(store), 30)
 
 
-def test_a_rule_that_overruns_is_named_and_the_others_answer(cli, store, run, rules):
-    store.query("anti-patterns", runs=run)
+def test_a_rule_that_overruns_is_named_and_the_others_answer(cli, store, ingest, run, rules):
+    (t := Trace()).loader(100)
+    base = ingest(t)
+    store.query("anti-patterns", runs=[run, base])
     asked = ("--run", run, "--queries", rules, "--time-limit", "0.5")
     done = cli("query", "anti-patterns", *asked)
     assert "input-stall" in done.stdout
@@ -71,6 +73,7 @@ def test_a_rule_that_overruns_is_named_and_the_others_answer(cli, store, run, ru
     assert store.cypher(stamp, {"run": run}).rows == [first]
     assert "not finished in 0.6 s" in cli("query", "endless", *asked[:-1], "0.6", status=2).stderr
     assert store.cypher(stamp, {"run": run})[0] != first
+    assert "cannot be judged" in cli("check", run, "--baseline", base, *asked[2:], status=2).stderr
 
 
 @pytest.mark.parametrize("arguments", [["--help"], ["query"], ["query", "--format", "json"]])
@@ -88,6 +91,14 @@ def test_an_unusable_standard_output_gets_a_plain_message(cli_environment, redir
     command = ["sh", "-c", f'"$0" -m etgraph query {redirection}', sys.executable]
     done = subprocess.run(command, env=cli_environment, capture_output=True, text=True, check=False)
     assert (done.returncode, done.stderr) == (2, f"error: Cannot write to standard output: {why}.\n")
+
+
+def test_an_ingest_that_cannot_print_still_stores_its_run(cli_environment, store, tmp_path):
+    (t := Trace()).loader(100)
+    command = ["sh", "-c", '"$0" -m etgraph ingest "$1" --run unseen >/dev/full', sys.executable, t.write(tmp_path)]
+    done = subprocess.run(command, env=cli_environment, capture_output=True, text=True, check=False)
+    assert (done.returncode, store.remove("unseen")) == (2, ["unseen"])
+    assert "No space left on device. unseen is stored all the same." in done.stderr
 
 
 def test_a_closed_standard_error_loses_only_the_notes(cli_environment):

@@ -270,6 +270,7 @@ def test_chaining_never_loses_a_dependency(program, fan_in):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(buffers, "FAN_IN", fan_in)
         patch.setattr(buffers, "WIDE_READS", 0)
+        patch.setattr(buffers, "SPARE_EDGES", 0)
         found, expected = run_against_model(program)
     assert all(writer < reader for writer, reader in found)
     assert reachable(found) >= expected
@@ -287,10 +288,10 @@ def test_a_cache_has_exact_edges_while_it_is_small_and_linear_ones_later(shape):
     def exact(rows):
         return {(2 * written + 1, 2 * read + 2) for read in range(rows) for written in range(read + 1)}
 
-    small, large = flow(30), flow(400)
-    assert (by_copies(small.feeds), small.chained) == (exact(30), set())
+    small, large = flow(100), flow(400)
+    assert (by_copies(small.feeds), small.chained) == (exact(100), set())
     assert by_copies(reachable(large.feeds)) == exact(400)
-    assert len(large.feeds) == len(set(large.feeds)) < 6 * 400 > len(large.reads)
+    assert len(large.feeds) == len(set(large.feeds)) < 20 * 400 > len(large.reads)
 
 
 def test_rows_that_are_read_once_are_never_chained(t):
@@ -301,3 +302,15 @@ def test_rows_that_are_read_once_are_never_chained(t):
             t.call("aten::fill_", view, out=view, schema=IN_PLACE)
         t.call("aten::sum", table)
     assert edges(t) == ["fill_>sum"] * 1200
+
+
+def test_a_chained_read_depends_on_a_write_that_it_overlaps(t):
+    table = make(t, "zeros", 200, 8)
+    for row in range(200):
+        view = t.view(table, 8, offset=8 * row)
+        t.call("aten::fill_", view, out=view, schema=IN_PLACE)
+    for _ in range(100):
+        t.call("aten::sum", t.view(table, 100, 8))
+    flow = rank_of(t.execution_trace()).flow
+    assert flow.chained
+    assert [writer for writer, reader in flow.feeds if reader == 300] == [100]

@@ -1,7 +1,9 @@
 """Rules on data flow. Each trace holds the fault under the scope `fault`, and near misses under other scopes."""
 
 import pytest
+from builder import Trace
 from rule_cases import backward, found, in_place, steps, view
+from store import shapes
 
 GPU = "cuda:0"
 
@@ -282,3 +284,18 @@ def test_a_result_must_be_dead_in_two_of_several_steps(store, ingest):
     assert found(store, run, "dead-result") == [("", "aten::sin", 2, 20, 20)]
     assert found(store, run, "dead-result", step=1) == [("", "aten::sin", 1, 10, 10)]
     assert found(store, run, "dead-result", step=2) == []
+
+
+def test_a_loop_is_found_though_later_reads_chain_its_writes_but_a_cache_is_no_such_loop(store, ingest):
+    t = Trace()
+    table = t.call("aten::zeros", out=t.tensor(200, 8))
+    for row in range(200):
+        view = t.call("aten::select", table, out=t.view(table, 8, offset=8 * row), schema=shapes.VIEW)
+        t.call("aten::copy_", view, t.tensor(8), out=view, schema=shapes.IN_PLACE)
+    for _ in range(50):
+        t.call("aten::sum", table)
+    assert [row["detail"] for row in store.query("index-loop", runs=ingest(t))] == ["200 iterations"]
+    (cache,) = shapes.cache_rows(400)
+    for _ in range(10):
+        cache.call("aten::select", table, out=t.view(table, 8), schema=shapes.VIEW)
+    assert store.query("index-loop", runs=ingest(cache)).rows == []

@@ -4,6 +4,7 @@ from builder import Trace
 from store.jobs import job
 
 GPU = {"device": "cuda:0"}
+VIEW = "aten::view(Tensor(a) self) -> Tensor(a)"
 IN_PLACE = "aten::op_(Tensor(a!) self, Tensor other) -> Tensor(a!)"
 ALL_REDUCE = {"Collective name": "allreduce", "Process Group Name": "0", "In msg nelems": 4, "dtype": "Float"}
 

@@ -66,7 +66,8 @@ def test_every_other_answer_is_true_of_the_detailed_ranks_and_says_so(store, run
 
 
 def test_what_needs_another_ranks_ops_names_the_remedy(store, runs, tmp_path):
-    remedy = "`etgraph rebuild some --detail 0` stores the rest"
+    flags = " ".join(f"--detail {rank}" for rank in [0, *store.runs("some")[0]["detailed_ranks"]])
+    remedy = f"`etgraph rebuild some {flags}` stores the rest"
     with pytest.raises(etgraph.UsageError, match=remedy):
         store.query("critical-path", runs="some", rank=0)
     with pytest.raises(etgraph.UsageError, match=remedy):
@@ -94,3 +95,17 @@ def test_of_ranks_that_are_equally_late_the_one_that_is_named_is_kept(store, ing
     run = ingest(*job(8, late=(2, 5, 6)), detail="auto")
     assert store.query("stragglers", runs=run)[0]["rank"] == 2
     assert 2 in store.runs(run)[0]["detailed_ranks"]
+
+
+def test_check_compares_findings_only_where_both_sides_have_every_op(store, ingest):
+    traces = job(2, late=1)
+    for t in traces:
+        with t.step(3), t.scope("log"):
+            t.call("aten::mm")
+            t.work(50_000 * t.info["rank"])
+            t.call("aten::mm")
+    whole, some = ingest(*traces), ingest(*traces, detail=0)
+    assert [row["rank"] for row in store.query("host-pause", runs=whole)] == [1]
+    result = store.check(whole, some)
+    assert [row["passed"] for row in result] == [True]
+    assert any("compared only on rank 0" in note for note in result.notes)

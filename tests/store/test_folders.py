@@ -126,3 +126,11 @@ def test_options_that_match_nothing_are_reported(store, ingest, heard):
         ingest(t, step_marker="iteration")
     assert dump(store, ingest(t, comm_kernels="ring")) == dump(store, ingest(t))
     assert heard.warnings == ["--comm-kernel 'ring' matches no kernel."]
+
+
+def test_repeated_numbers_follow_the_time_where_a_rank_lacks_a_cycle(store, ingest, tmp_path):
+    first, second = job(2, late=1), job(2, late=1, start=100_000)
+    cycles = ((first[:1], "a"), (second, "b"))
+    run = ingest(*(written(traces, tmp_path / name, execution_trace=False) for traces, name in cycles))
+    steps = [(row["rank"], row["step"]) for row in store.query("step-breakdown", runs=run)]
+    assert steps == [(0, 0), (0, 1), (0, 2), (1, 2), (0, 3), (1, 3)]

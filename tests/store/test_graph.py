@@ -95,7 +95,7 @@ def test_both_loaders_write_the_same_graph_and_only_what_is_declared(store, tmp_
     monkeypatch.setattr(batches, "NODES_PER_BATCH", 500)
     monkeypatch.setattr(batches, "RELATIONSHIPS_PER_BATCH", 400)
     demos = Path(etgraph.__file__).parent / "demo"
-    for folder in (demos / "cpu-ddp", demos / "gpu-simulated", cache_rows(80)[0].write(tmp_path)):
+    for folder in (demos / "cpu-ddp", demos / "gpu-simulated", cache_rows(120)[0].write(tmp_path)):
         dumps = []
         for loader in loaders:
             monkeypatch.setattr(storing, "best_loader", lambda _, loader=loader: loader)

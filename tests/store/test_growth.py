@@ -6,7 +6,7 @@ from store import shapes
 from etgraph.store.catalogue import load_catalogue
 
 CATALOGUE = load_catalogue()
-SIZES = {"many_steps": 12, "no_steps": 12, "many_ranks": 6, "cache_rows": 60, "cache_columns": 60}
+SIZES = {"many_steps": 12, "no_steps": 12, "many_ranks": 6, "cache_rows": 120, "cache_columns": 120}
 SIZES |= {"cat_diamonds": 12, "shared_mask": 20}
 # Quadratic work would be a hundred times as much. Below the slack, a few more rows can double the hits.
 MOST_GROWTH, SLACK = 14, 300

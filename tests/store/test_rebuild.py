@@ -92,3 +92,19 @@ def test_a_file_that_changes_during_the_ingest_is_not_kept_as_if_it_had_not(inge
     monkeypatch.setattr(stages, "find_paths", lambda *args: job(1, 5)[0].write(folder) and original(*args))
     with pytest.raises(etgraph.TraceError, match=r"rank0.* changed while it was ingested"):
         ingest(folder)
+
+
+def test_cycles_that_were_left_out_by_step_are_kept(store, ingest, tmp_path):
+    folders = [
+        written(job(2, 1, step, start), tmp_path / str(step), execution_trace=False)
+        for step, start in ((1, 1000), (5, 100_000))
+    ]
+    run = ingest(*folders, steps=[5])
+    assert store.runs(run)[0]["steps"] == 1
+    assert store.rebuild(run, steps=())[0]["steps"] == 4
+
+
+def test_the_command_for_a_run_without_files_repeats_its_options(store, ingest):
+    run = ingest(*job(2, late=1), sources=False, steps=[1], detail=1, tags="q=a b")
+    with pytest.raises(etgraph.UsageError, match="--tag 'q=a b' --step 1 --detail 1 --replace"):
+        store.rebuild(run)

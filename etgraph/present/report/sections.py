@@ -44,6 +44,7 @@ def findings(detail: Detail) -> Html:
     return section(
         "findings",
         "Findings",
+        *(note(text) for text in detail.notes if "stored in detail" in text or "findings unknown" in text),
         *(_finding(own[:_PLACES], several_ranks=len(detail.ranks) > 1) for own in rules),
         None if rules else tag("p", none),
         note(
