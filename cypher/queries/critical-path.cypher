@@ -18,16 +18,9 @@
 MATCH (r:Run) WHERE r.name IN $runs
 UNWIND [(r)-[:HAS_RANK*0..1]->(of)-[:JUDGED_BY]->(s)
         WHERE coalesce(of.rank, -1) = coalesce($rank, -1) AND s.step = coalesce($step, s.step) | s] AS s
-CALL (s) {
-  MATCH (s)-[c:CRITICAL]->(n)
-  WITH n, c.cause AS cause, sum(c.dur_ns) AS ns
-  RETURN n.rank AS rank, cause,
-         CASE WHEN NOT n:Thread THEN n.name WHEN cause = 'unrecorded' THEN '[not recorded]' ELSE '[between ops]' END AS name,
-         coalesce(CASE WHEN cause = 'untraced' THEN n.inner_scope END, n.scope, '') AS scope,
-         count(*) AS count, sum(ns) AS ns
-}
-RETURN r.name AS run, rank, s.step AS step, s.dur_ns AS window_ns, cause, name, scope, count,
-       CASE WHEN s.dur_ns IS NOT NULL THEN ns END AS critical_ns,
+UNWIND [(s)-[:HAS_PATH_TOTAL]->(t) | t] AS t
+RETURN r.name AS run, t.rank AS rank, s.step AS step, s.dur_ns AS window_ns, t.cause AS cause, t.name AS name,
+       t.scope AS scope, t.count AS count, t.dur_ns AS critical_ns,
        CASE WHEN s:JobStep THEN 'job' WHEN s.dur_ns IS NULL THEN 'dataflow' ELSE 'rank' END AS path,
        s.inferred_ns AS inferred_ns, s.device_gap_ns + s.unrecorded_ns AS unexplained_ns, s.partial AS partial,
        coalesce(s.doubts, []) AS doubts

@@ -23,7 +23,7 @@ from etgraph.model.columns import NONE, Bools, Ints, ints
 from etgraph.model.kinds import OpKind
 from etgraph.model.recording import Recording
 
-_DETAIL = (schema.OP, schema.KERNEL, schema.TENSOR, schema.GAP)
+_DETAIL = (schema.OP, schema.KERNEL, schema.TENSOR, schema.GAP, schema.PATH_TOTAL)
 # Between the few events that remain, these would pass for the whole.
 _DETAIL_LINKS = (schema.CRITICAL, schema.DATAFLOW, schema.NEXT, schema.FEEDS, schema.WAITS_FOR, schema.HAS_KERNEL)
 

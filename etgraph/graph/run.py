@@ -18,6 +18,7 @@ from etgraph.graph.collectives import add_collectives
 from etgraph.graph.recording import Receipt
 from etgraph.graph.steps import link_paths, step_row
 from etgraph.graph.tables import Graph
+from etgraph.graph.verdict import Contributions, add_path_totals
 from etgraph.model.columns import Ints, groups, ints
 from etgraph.version import ANALYSIS, __version__
 
@@ -34,6 +35,7 @@ def run_graph(
     job_steps: Sequence[StepSums],
     lateness: Mapping[int, Mapping[str, Any]],
     receipts: Sequence[Receipt],
+    on_job_path: Sequence[Contributions],
 ) -> Graph:
     graph = Graph(np.concatenate([ints([run_node]), *(receipt.nodes for receipt in receipts)]))
     firsts = np.cumsum([1, *(len(receipt.nodes) for receipt in receipts)]).tolist()
@@ -63,6 +65,7 @@ def run_graph(
         ends = np.concatenate([own.job_targets + first for own, first in zip(receipts, firsts, strict=False)])
         order = np.lexsort((path.start, path.walk))
         link_paths(graph, steps, path.part(order), ends[order])
+        add_path_totals(graph, steps, 0, on_job_path)
 
     def stored(member: Member) -> tuple[int, int | None]:
         place, hidden = receipts[member.recording].members[member.row, member.on_device]

@@ -336,6 +336,19 @@ TOTAL = NodeType(
     },
     indexed=("Total",),
 )
+PATH_TOTAL = NodeType(
+    "PathTotal",
+    "The sum of a step's `CRITICAL` segments per cause, name and scope, so that `critical-path` reads no ops.",
+    {
+        "rank": "The rank on which the time was spent",
+        "cause": "As on the segments",
+        "name": "The op, kernel or annotation; for a thread, `[between ops]` or `[not recorded]`",
+        "scope": "Its scope, or for `untraced` its `inner_scope`. Empty at the top level",
+        "count": "How many ops or kernels",
+        "dur_ns": "Their time on the path. Absent without a timeline",
+    },
+    indexed=("PathTotal",),
+)
 QUEUE_STEP = NodeType(
     "QueueStep",
     "One stream's queue during one step's window.",
@@ -452,7 +465,7 @@ SOURCE = NodeType(
 
 NODES = (
     *(RUN, RANK, PROCESS_GROUP, STEP, JOB_STEP, THREAD, OP, SIGNATURE, STREAM, KERNEL, TENSOR, COLLECTIVE),
-    *(TOTAL, QUEUE_STEP, DEVICE_STEP, GAP, DRAIN, MEMORY, CHECK, FINDING),
+    *(TOTAL, PATH_TOTAL, QUEUE_STEP, DEVICE_STEP, GAP, DRAIN, MEMORY, CHECK, FINDING),
 )
 
 HAS_RANK = RelType("HAS_RANK", "Run", "Rank", "")
@@ -464,6 +477,7 @@ JUDGED_BY = RelType(
     "The steps that answers rest on: a rank's own; a run's job steps, or its ranks' steps if it has none",
     {"compared": "It counts when runs are compared: it is timed, and it is not partial unless all of them are"},
 )
+HAS_PATH_TOTAL = RelType("HAS_PATH_TOTAL", "Step|JobStep", "PathTotal", "")
 HAS_THREAD = RelType("HAS_THREAD", "Rank", "Thread", "")
 HAS_STREAM = RelType("HAS_STREAM", "Rank", "Stream", "")
 HAS_KERNEL = RelType("HAS_KERNEL", "Stream", "Kernel", "")
@@ -537,6 +551,7 @@ FOUND = RelType("FOUND", "Check", "Finding", "")
 RELATIONSHIPS = (
     *(HAS_RANK, HAS_STEP, HAS_THREAD, HAS_STREAM, HAS_KERNEL, MARKED_BY, CALLS, READS, WRITES, FEEDS, BACKWARD_OF),
     *(LAUNCHES, NEXT, WAITS_FOR, PART_OF, CRITICAL, DATAFLOW, CAUSED_BY, FOLLOWS, FOUND, JUDGED_BY),
+    HAS_PATH_TOTAL,
 )
 
 NEEDS = {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from etgraph.graph import schema
 from etgraph.graph.events import Placed
 from etgraph.graph.measures import Measures
 from etgraph.graph.tables import Graph, objects
+from etgraph.graph.verdict import Contributor, add_path_totals, contributions
 from etgraph.model.columns import Ints, filled, groups, ints, take
 from etgraph.model.kinds import Cause
 
@@ -46,8 +48,16 @@ def add_steps(graph: Graph, measures: Measures, placed: Placed, cycle: int) -> I
     if timed:
         segments = analysis.paths.detail.merged()
         link_paths(graph, nodes, segments, placed.of_track[segments.event])
+        add_path_totals(graph, nodes, placed.first_id, [contributions(measures, segments)])
     else:
         graph.link(schema.CRITICAL, step, placed.ops[op], seq=seq, cause=["dataflow"] * len(op))
+        scopes, rank = analysis.scopes, measures.recording.number
+        counted = Counter(
+            Contributor(walk, rank, "dataflow", ops.name[own], scopes.text[scopes.around[own]])
+            for walk, row in enumerate(rows)
+            for own in chains.get(row["step"], ())
+        )
+        add_path_totals(graph, nodes, placed.first_id, [{who: (n, 0) for who, n in counted.items()}], timed=False)
     return nodes
 
 

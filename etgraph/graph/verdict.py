@@ -1,4 +1,4 @@
-"""The rows of the query `critical-path`, made from the tables before they are written."""
+"""The rows of the query `critical-path`, made from the tables: to be shown at once, and to be stored."""
 
 from __future__ import annotations
 
@@ -10,9 +10,11 @@ import numpy as np
 
 from etgraph.analysis.in_run import StepSums
 from etgraph.analysis.paths import Segments
+from etgraph.graph import schema
 from etgraph.graph.measures import Measures
+from etgraph.graph.tables import Graph
 from etgraph.model import names
-from etgraph.model.columns import add_up
+from etgraph.model.columns import Ints, add_up, ints
 from etgraph.model.kinds import Cause
 
 
@@ -50,6 +52,20 @@ def contributions(measures: Measures, segments: Segments) -> Contributions:
         Contributor(walk, rank, Cause(cause).text, name, scopes.text[scope]): (count, sums[walk, cause, name, scope])
         for (walk, cause, name, scope), count in counts.items()
     }
+
+
+def add_path_totals(
+    graph: Graph, steps: Ints, place: int, parts: Iterable[Contributions], *, timed: bool = True
+) -> None:
+    """`steps` has a node for each walk."""
+    found = [(*who, count, time) for part in parts for who, (count, time) in part.items()]
+    if found:
+        walk, rank, cause, name, scope, count, time = zip(*found, strict=True)
+        columns = {"rank": ints(rank), "cause": cause, "name": name, "scope": scope, "count": ints(count)}
+        totals = graph.add_nodes(
+            schema.PATH_TOTAL, len(found), place, {**columns, "dur_ns": ints(time) if timed else None}
+        )
+        graph.link(schema.HAS_PATH_TOTAL, steps[ints(walk)], totals)
 
 
 def verdict_rows(

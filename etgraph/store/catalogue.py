@@ -87,7 +87,7 @@ def _parse(path: Path, text: str) -> Query:
         raise fail(entries[-1][0], "there is no Cypher after the header.")
     query.reads_events, query.reads_paths = (
         bool(_EVENTS.search(re.sub("OPTIONAL MATCH.*", "", code))),
-        ":CRITICAL" in code,
+        ":CRITICAL" in code or ":HAS_PATH_TOTAL" in code,
     )
     for match in re.finditer(r"\$(\w+)", code):
         query.uses.add(match[1])

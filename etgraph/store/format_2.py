@@ -4,12 +4,25 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from etgraph.model.names import BETWEEN_OPS, stable_name
+from etgraph.model.names import BETWEEN_OPS, NOT_RECORDED, stable_name
 from etgraph.store.connection import Connection
 from etgraph.store.failures import Vanished
 
 _KIND = "coalesce(n.kind, CASE WHEN n:Frame THEN 'frame' WHEN n:Runtime THEN 'runtime' ELSE 'op' END)"
 # The run's lock keeps out both a removal and another client that is doing the same.
+_PATH_TOTALS = """
+MATCH (r:EtgraphRun {id: $id})-[:HAS_RANK*0..1]->()-[:HAS_STEP]->(s)
+CALL (r, s) {
+  SET r._lock = true REMOVE r._lock WITH s WHERE r:EtgraphRun AND NOT EXISTS { (s)-[:HAS_PATH_TOTAL]->() }
+  MATCH (s)-[c:CRITICAL]->(n)
+  WITH s, n, c.cause AS cause, sum(c.dur_ns) AS ns
+  WITH s, n.rank AS rank, cause, count(*) AS count, sum(ns) AS ns,
+       CASE WHEN NOT n:Thread THEN n.name WHEN cause = 'unrecorded' THEN $unrecorded ELSE $between END AS name,
+       coalesce(CASE WHEN cause = 'untraced' THEN n.inner_scope END, n.scope, '') AS scope
+  CREATE (s)-[:HAS_PATH_TOTAL]->(:PathTotal {run_id: $id, rank: rank, cause: cause, name: name, scope: scope,
+                                             count: count, dur_ns: CASE WHEN s.dur_ns IS NOT NULL THEN ns END})
+} IN TRANSACTIONS OF 10 ROWS
+"""
 _FINISH = """
 MATCH (r:EtgraphEntry {id: $id}) SET r._lock = true REMOVE r._lock WITH r WHERE r:EtgraphRun AND r.format IS NULL
 SET r.format = 2 WITH r
@@ -36,7 +49,9 @@ def upgrade(connection: Connection, run_id: int) -> None:
     with suppress(Vanished):
         for label in ("Op", "Total"):
             _name(connection, label, run_id)
-        connection.write(_FINISH, {"id": run_id, "between": BETWEEN_OPS})
+        parameters = {"id": run_id, "between": BETWEEN_OPS, "unrecorded": NOT_RECORDED}
+        connection.run_once(_PATH_TOTALS, parameters)
+        connection.write(_FINISH, parameters)
 
 
 def _name(connection: Connection, label: str, run_id: int) -> None:

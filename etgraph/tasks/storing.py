@@ -58,7 +58,8 @@ class Storer:
                 receipts = self._write_recordings(writer, lambda share: advance(round(share * _STEPS_OF_PROGRESS)))
                 source_bytes = kept_bytes()
                 lateness = {number: row for own in analysed.traced for number, row in own.lateness.items()}
-                graph = run_graph(pending.node, analysed.joined, analysed.job_steps, lateness, receipts)
+                shares = [own.contributions for own in analysed.traced]
+                graph = run_graph(pending.node, analysed.joined, analysed.job_steps, lateness, receipts, shares)
                 writer.write(graph)
             own = {"detailed_ranks": analysed.detailed_ranks, "source_bytes": source_bytes}
             properties = {**run_properties(analysed.joined, receipts), **own, **properties}

@@ -106,3 +106,22 @@ def test_both_loaders_write_the_same_graph_and_only_what_is_declared(store, tmp_
         nodes, relationships = dumps[0]
         assert f" {nodes.total() + 1:,} nodes" in note
         assert {kind for kind, *_ in relationships} <= {kind.name for kind in schema.RELATIONSHIPS}
+
+
+@pytest.mark.parametrize("name", ["gpu-simulated", "cpu-ddp", "untimed"])
+def test_path_totals_are_the_sums_of_the_segments(store, ingest, name):
+    """The migration works them out from the segments, in Cypher."""
+    demo = Path(etgraph.__file__).parent / "demo" / name
+    run = ingest(gpu_step(), timeline=False) if name == "untimed" else ingest(demo)
+
+    def paths():
+        return [store.query("critical-path", runs=run, rank=rank).rows for rank in (None, 0)]
+
+    stored = paths()
+    store.cypher(
+        "MATCH (r:Run {name: $run}) MATCH (t:PathTotal {run_id: r.id}) DETACH DELETE t WITH DISTINCT r "
+        "MATCH (r)-[:HAS_RANK*0..1]->()-[j:JUDGED_BY]->() DELETE j REMOVE r.format",
+        {"run": run},
+        write=True,
+    )
+    assert paths() == stored and all(stored)
