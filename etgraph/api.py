@@ -134,8 +134,9 @@ class Store:
         remove(self._session, names)
         return names
 
-    def catalogue(self) -> Result:
-        """The queries and rules, built in and the user's own. Needs no server."""
+    def catalogue(self, name: str | None = None) -> Result:
+        """The queries and rules, built in and the user's own; or the one with `name`. Needs no server."""
+        entries = self._session.catalogue().values() if name is None else [self._session.entry(name)]
         rows = [
             {
                 "name": query.name,
@@ -145,9 +146,7 @@ class Store:
                 "params": {name: param.default for name, param in query.own_params.items()},
                 "table": query.table,
             }
-            for query in sorted(
-                self._session.catalogue().values(), key=lambda query: (query.kind == "drawing", query.kind, query.name)
-            )
+            for query in sorted(entries, key=lambda query: (query.kind == "drawing", query.kind, query.name))
         ]
         return Result(["name", "kind", "summary", "needs", "params", "table"], rows)
 

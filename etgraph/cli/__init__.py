@@ -60,11 +60,12 @@ def _run(arguments: list[str]) -> int:
     """Never returns 1, which is a verdict. The commands that give one exit by themselves."""
     import typer
 
-    from etgraph.cli.commands import app
+    from etgraph.cli.commands import build
     from etgraph.cli.completion import answer_shell
 
     if request := os.environ.get("_ETGRAPH_COMPLETE"):
-        return answer_shell(app, request)
+        return answer_shell(build(), request)
+    app = build(arguments[0] if arguments else None)
     try:
         return int(app.main(arguments or ["--help"], prog_name="etgraph", standalone_mode=False) or 0)
     except typer.TyperException as error:

@@ -2,7 +2,7 @@
 
 import sys
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -62,7 +62,7 @@ def query(
 
 def appearance(store: Store, name: str) -> tuple[View | None, list[str]]:
     """How a query's answer is laid out, or else the columns of its table."""
-    entry: dict[str, Any] = next((row for row in store.catalogue() if row["name"] == name), {"kind": "", "table": []})
+    (entry,) = store.catalogue(name)
     return partial(findings.findings, one_rule=True) if entry["kind"] == "rule" else _VIEWS.get(name), entry["table"]
 
 

@@ -1,14 +1,13 @@
 """The tree of commands."""
 
 from collections import Counter
-from collections.abc import Callable
+from importlib import import_module
 from typing import Annotated, Any, Literal
 
 import typer
 from typer.core import TyperCommand
 
 import etgraph
-from etgraph.cli import asking, capturing, comparing, db, demo, storing, viewing
 from etgraph.cli.completion import answer_shell
 from etgraph.cli.console import ConsoleReporter, say
 
@@ -44,26 +43,43 @@ def completion(shell: Annotated[Literal["bash", "zsh", "fish"], typer.Argument(m
 
     For bash or zsh, put eval "$(etgraph completion bash)" or its like in the shell's start-up file.
     """
-    answer_shell(app, f"source_{shell}")
+    answer_shell(build(), f"source_{shell}")
 
 
-# Help is plain text: rich's boxes would take longer to import than most commands take to run.
-_tree = typer.Typer(
-    callback=_root,
-    add_completion=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
-)
-_function: Callable[..., None]
-for _function in (
-    *(demo.demo, capturing.capture, storing.ingest, storing.rebuild, storing.validate, storing.runs, storing.rm),
-    *(asking.query, asking.cypher, comparing.diff, comparing.check, asking.what_if),
-    *(viewing.report, viewing.export, viewing.browser, completion),
-):
-    _tree.command(cls=_Command)(_function)
-_db = typer.Typer(help="Manage the private Neo4j server.", rich_markup_mode=None)
-for _function in (db.start, db.stop, db.status, db.backup, db.restore, db.reset_password):
-    _db.command(cls=_Command)(_function)
-_tree.add_typer(_db, name="db")
+# By module, in the order of the help text.
+_COMMANDS = {
+    "demo": ["demo"],
+    "capturing": ["capture"],
+    "storing": ["ingest", "rebuild", "validate", "runs", "rm"],
+    "asking": ["query", "cypher", "what-if"],
+    "comparing": ["diff", "check"],
+    "viewing": ["report", "export", "browser"],
+    "commands": ["completion"],
+}
+_DB_COMMANDS = ["start", "stop", "status", "backup", "restore", "reset-password"]
 
-app = typer.main.get_command(_tree)
+
+def build(wanted: str | None = None) -> Any:
+    """The tree. If `wanted` names a command it has only that one, since building all takes 20 ms."""
+    # Help is plain text: rich's boxes would take longer to import than most commands take to run.
+    settings = {"help_option_names": ["-h", "--help"], "max_content_width": 120}
+    tree = typer.Typer(callback=_root, add_completion=False, rich_markup_mode=None, context_settings=settings)
+    alone = {module: [wanted] for module, names in _COMMANDS.items() if wanted and wanted in names}
+    for module, names in (alone or _COMMANDS).items():
+        _add(tree, module, names)
+    if not alone:
+        tree.add_typer(db := typer.Typer(help="Manage the private Neo4j server.", rich_markup_mode=None), name="db")
+        _add(db, "db", _DB_COMMANDS)
+    return typer.main.get_command(tree)
+
+
+def _add(group: typer.Typer, module: str, names: list[str]) -> None:
+    for name in names:
+        group.command(name, cls=_Command)(getattr(import_module(f"etgraph.cli.{module}"), name.replace("-", "_")))
+
+
+def __getattr__(name: str) -> Any:
+    """`app` is the whole tree."""
+    if name != "app":
+        raise AttributeError(name)
+    return build()

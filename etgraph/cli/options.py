@@ -55,7 +55,7 @@ def open_store(folders: Sequence[str] | None = None) -> Store:
 
 def table_of(store: Store, name: str) -> list[str]:
     """The columns that a query's table shows."""
-    return next(list(row["table"]) for row in store.catalogue() if row["name"] == name)
+    return list(store.catalogue(name)[0]["table"])
 
 
 def parse_params(pairs: Sequence[str] | None) -> dict[str, Any]:

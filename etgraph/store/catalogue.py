@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from difflib import get_close_matches
 from functools import lru_cache
@@ -34,17 +34,41 @@ def built_in_folder() -> Path:
     return package / "cypher" if (package / "cypher").is_dir() else package.parent / "cypher"
 
 
-def load_catalogue(folders: Iterable[Path] = ()) -> dict[str, Query]:
-    catalogue: dict[str, Query] = {}
-    for folder in (built_in_folder(), *folders):
+class _Catalogue(Mapping[str, Query]):
+    """A built-in file is read when it is first wanted, since most commands want one. A user's are checked at once."""
+
+    def __init__(self) -> None:
+        self._entries: dict[str, Query | Path] = {}
+
+    def __getitem__(self, name: str) -> Query:
+        if isinstance(entry := self._entries[name], Path):
+            entry = self._entries[name] = read_query(entry)
+        return entry
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def add(self, path: Path, *, built_in: bool) -> None:
+        if built_in and b"\n// also " not in path.read_bytes():
+            self._entries[path.stem] = path
+            return
+        query = read_query(path)
+        for entry in (query, *(_variant(query, name) for name in query.also)):
+            if entry.name in self and self[entry.name].path.resolve() != path.resolve():
+                raise UsageError(f"{path} has the same name as {self[entry.name].path}. Rename it.")
+            self._entries[entry.name] = entry
+
+
+def load_catalogue(folders: Iterable[Path] = ()) -> Mapping[str, Query]:
+    catalogue = _Catalogue()
+    for place, folder in enumerate((built_in_folder(), *folders)):
         if not folder.is_dir():
             raise UsageError(f"{folder} is not a folder. Give a folder of .cypher files.")
         for path in sorted(folder.rglob("[!.]*.cypher")):
-            query = read_query(path)
-            for entry in (query, *(_variant(query, name) for name in query.also)):
-                if entry.name in catalogue and catalogue[entry.name].path.resolve() != path.resolve():
-                    raise UsageError(f"{path} has the same name as {catalogue[entry.name].path}. Rename it.")
-                catalogue[entry.name] = entry
+            catalogue.add(path, built_in=not place)
     return catalogue
 
 

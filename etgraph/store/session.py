@@ -5,7 +5,7 @@ The driver is imported when it is first needed, so that what needs no server sta
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
@@ -44,7 +44,7 @@ class Session:
     def connection(self) -> Connection:
         return self._connect(self.reporter)
 
-    def catalogue(self) -> dict[str, Query]:
+    def catalogue(self) -> Mapping[str, Query]:
         return load_catalogue(self._query_folders)
 
     def entry(self, name: str) -> Query:

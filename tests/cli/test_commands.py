@@ -135,7 +135,7 @@ def test_the_printed_script_completes_in_bash(cli, cli_environment, tmp_path):
 
 
 def test_the_command_starts_without_the_heavy_libraries():
-    code = "import sys, etgraph.cli.commands; print({'numpy', 'neo4j', 'torch', 'plotly', 'jgo'} & set(sys.modules))"
+    code = "import sys; from etgraph.cli.commands import app; print({'numpy', 'neo4j', 'torch', 'plotly', 'jgo'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "set()\n"
 
 
