@@ -6,6 +6,7 @@ import os
 import random
 import re
 import socket
+import sys
 from dataclasses import dataclass
 
 from etgraph.errors import ServerError
@@ -129,6 +130,10 @@ def _jvm_options(home: Home, values: dict[str, str], additional: list[str]) -> l
     options.append("-XX:+ExitOnOutOfMemoryError")
     if not any(re.fullmatch(r"-XX:\+Use\w+GC", option) for option in additional):
         options.append("-XX:+UseParallelGC")  # Bulk writes want throughput, not short pauses.
+        # Nearly all that a write allocates dies with its batch, and a small nursery keeps reusing the same pages.
+        options.append(f"-XX:MaxNewSize={min(heap // 3, 256)}m")
+    if sys.platform == "linux":
+        options.append("-XX:+UseTransparentHugePages")  # A fresh heap otherwise costs a page fault for every 4 kB.
     if _cores() <= _FEW_CORES and not any("Tiered" in option for option in additional):
         # That option also cuts the room for compiled code to 48 MB, which Neo4j fills.
         options += ["-XX:TieredStopAtLevel=1", "-XX:ReservedCodeCacheSize=240m"]

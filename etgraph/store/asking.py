@@ -5,10 +5,11 @@ from __future__ import annotations
 import shlex
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from etgraph.errors import ServerError, UsageError
+from etgraph.errors import EtgraphError, ServerError, UsageError
 from etgraph.graph.schema import NEEDS
 from etgraph.result import Result
 from etgraph.store.connection import SETTLED, Connection, Row
@@ -91,6 +92,13 @@ def ask(
         raise UsageError(f"{query.path}: {error}") if str(error).startswith("Neo4j") else error from error
     rows, left_out = _in_detail([query], selection, rows)
     return Result(columns, rows, notes + left_out + _not_applicable([query], selection.runs))
+
+
+def plan_first_questions(connection: Connection, catalogue: Mapping[str, Query]) -> None:
+    """A fresh server takes a second to plan these. It has a core to spare for that while an ingest gets ready."""
+    with suppress(EtgraphError):
+        for name in _FROM_THE_RUN:
+            connection.read(SETTLED + catalogue[name].text, {"runs": [""], "rank": None, "step": None})
 
 
 def lacks_detail(run: Run, rank: int | None) -> str | None:

@@ -30,7 +30,7 @@ class Session:
         self.reporter = reporter
         self._find, self._query_folders = find, queries
         self._opened: Connection | None = None
-        self._exists = False
+        self.has_store = False
 
     def close(self) -> None:
         if self._opened is not None:
@@ -58,14 +58,14 @@ class Session:
         from etgraph.store.runs import list_runs
 
         try:
-            self._exists = open_store(connection)
+            self.has_store = open_store(connection)
         except ServerError:
             if not was_open:
                 raise
             # The server may have been restarted since the last call, perhaps on other ports.
             self.close()
-            self._exists = open_store(self._connect(reporter))
-        runs = list_runs(self.connection) if self._exists else []
+            self.has_store = open_store(self._connect(reporter))
+        runs = list_runs(self.connection) if self.has_store else []
         upgrade_runs(self.connection, runs, reporter)
         return runs
 
@@ -76,9 +76,9 @@ class Session:
 
         # The marker comes last, so a store that has one has had all its indexes.
         ensure_indexes(self.connection)
-        if not self._exists:
+        if not self.has_store:
             mark_store(self.connection)
-            self._exists = True
+            self.has_store = True
 
     def consistently(self, work: Callable[[list[Run]], tuple[list[Run], T]]) -> T:
         """Repeat `work` if one of the runs that it read was removed or replaced meanwhile."""

@@ -6,6 +6,7 @@ The stages' modules are imported once the server is starting, since the two take
 from __future__ import annotations
 
 import re
+import threading
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -81,13 +82,15 @@ def ingest(session: Session, files: Sequence[File], origin: str, request: Reques
             reporter.warn(warning)
         if rows := analysed.verdict(request.name):
             reporter.verdict(Result(list(rows[0]), rows))
-        server.wait(reporter)
         from etgraph.tasks.storing import Storer
 
+        storer = Storer(session, executor, analysed, request.recipe.limits, request.loader == "cypher")
+        with phases.timing("write"):
+            storer.prepare()
+        server.wait(reporter)
         properties = {"name": request.name, "tags": request.tags, "options": request.recipe.as_text()}
         properties["warnings"] = analysed.warnings[:_KEPT_WARNINGS]
         with phases.timing("write"):
-            storer = Storer(session, executor, analysed, request.recipe.limits, request.loader == "cypher")
             nodes = storer.run(properties, replace=request.replace, succeeds=request.succeeds)
     if request.replace:
         session.sweep()
@@ -100,11 +103,16 @@ def ingest(session: Session, files: Sequence[File], origin: str, request: Reques
 
 def _prepare_store(session: Session, request: Request, reporter: Reporter) -> None:
     taken = any(run.name == request.name for run in session.runs(reporter))
+    from etgraph.store.asking import plan_first_questions
     from etgraph.store.failures import require_space
     from etgraph.store.lifecycle import name_taken
 
     if taken and not request.replace:
         raise name_taken(request.name)
     require_space(session.connection.endpoint)
+    if session.has_store:
+        threading.Thread(
+            target=plan_first_questions, args=(session.connection, session.catalogue()), daemon=True
+        ).start()
     session.prepare_store()
     session.sweep(reporter)

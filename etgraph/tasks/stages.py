@@ -19,6 +19,7 @@ from etgraph.graph.events import Ids
 from etgraph.graph.measures import Measures
 from etgraph.graph.members import lateness
 from etgraph.graph.recording import Receipt, ids_needed, recording_graph
+from etgraph.graph.tables import Graph
 from etgraph.graph.verdict import Contributions, contributions
 from etgraph.link.assemble import assemble
 from etgraph.link.excerpt import excerpt
@@ -87,7 +88,18 @@ def write(
     target: Writer | RemoteWriter,
     advance: Callable[[float], None] | None,
 ) -> Iterator[tuple[Receipt, None]]:
-    graph, receipt = recording_graph(analysis, first, cycle, detailed=detailed)
+    yield from send(recording_graph(analysis, first, cycle, detailed=detailed), target, advance)
+
+
+def tabulate(analysis: Analysis) -> Iterator[tuple[None, tuple[Graph, Receipt]]]:
+    """For a run's only recording: the half of `write` that needs no server."""
+    yield None, recording_graph(analysis, Ids(), 0, detailed=True)
+
+
+def send(
+    tables: tuple[Graph, Receipt], target: Writer | RemoteWriter, advance: Callable[[float], None] | None
+) -> Iterator[tuple[Receipt, None]]:
+    graph, receipt = tables
     with target.opened() as writer:
         node_ids = writer.write(graph, advance or (lambda _: None))
     yield receipt.written(node_ids), None

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from etgraph.errors import EtgraphError
-from etgraph.executors.base import ATTEMPTS, Executor
+from etgraph.executors.base import ATTEMPTS, Executor, Kept
 from etgraph.formats.limits import Limits
 from etgraph.graph.events import Ids
 from etgraph.graph.recording import Receipt
@@ -34,6 +34,12 @@ class Storer:
     analysed: Analysed
     limits: Limits
     portable: bool
+    _tables: Kept | None = None
+
+    def prepare(self) -> None:
+        """Do what needs no server, which may still be starting. Several recordings would take too much room."""
+        if len(self.analysed.kept) == 1 and self.executor.runs_here(1):
+            (((_, self._tables),),) = self.executor.map(stages.tabulate, [self.analysed.kept])
 
     def run(self, properties: dict[str, Any], *, replace: bool, succeeds: int | None = None) -> int:
         """Returns the number of nodes. If a worker dies with its part half written, all is written again."""
@@ -81,7 +87,10 @@ class Storer:
             calls.append((kept, first, cycles[outline.rank], detailed, target, advance if here else None))
             first = Ids(first.event + needed.event, first.tensor + needed.tensor, first.signature + needed.signature)
             cycles[outline.rank] += 1
-        results = self.executor.map(stages.write, calls, lambda _: advance(0 if here else 1))
+        if self._tables:
+            results = self.executor.map(stages.send, [(self._tables, writer, advance)])
+        else:
+            results = self.executor.map(stages.write, calls, lambda _: advance(0 if here else 1))
         return [receipt for ((receipt, _),) in results]
 
     def _keep_sources(self, writer: Writer) -> Callable[[], int | None]:
