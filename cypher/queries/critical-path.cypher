@@ -1,6 +1,7 @@
 // What each step was waiting for: its critical path, by cause and contributor.
 // A step's rows sum to its window. With several ranks and no rank given, this is the job's path. Without a
-//   timeline it is the longest chain of data dependencies, counted in ops.
+//   timeline it is the longest chain of data dependencies, counted in ops. It reads the stored sums of the CRITICAL
+//   relationships, which path-segments lists one by one.
 // column run: The run's name
 // column rank: The rank on which the time was spent
 // column step: The step's number

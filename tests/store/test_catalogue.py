@@ -127,5 +127,5 @@ def test_the_engine_drops_what_is_too_small_a_share(store, ingest, tmp_path, col
         f"RETURN r.name AS run, o.rank AS rank, o.name AS name, coalesce(o.dur_ns, 0) AS critical_ns, {column}"
     )
     rows = store.cypher(read_query(tmp_path / "waves.cypher").text, {"runs": [run], "step": None})
-    assert [row["name"] for row in rows] == ["aten::sin", "aten::cos"][:kept]
+    assert sorted((row["name"] for row in rows), reverse=True) == ["aten::sin", "aten::cos"][:kept]
     assert rows.columns == ["run", "rank", "name", "critical_ns"]

@@ -44,7 +44,8 @@ def test_the_catalogue_is_near_linear(store, ingest, shape):
 def test_the_comparison_catches_quadratic_work(store, ingest):
     runs = [[ingest(*shapes.shared_mask(size))] for size in (10, 100)]
     pairs = (
-        "MATCH (r:Run) WHERE r.name IN $runs MATCH (a:Op {run_id: r.id})<-[:FEEDS]-()-[:FEEDS]->(b) RETURN max(b.id)"
+        "MATCH (r:Run) WHERE r.name IN $runs MATCH (a:Op {run_id: r.id}) USING INDEX SEEK a:Op(run_id) "
+        "RETURN sum(size([(a)<-[:FEEDS]-()-[:FEEDS]->(b) WHERE b.id > a.id | b]))"
     )
     assert list(too_costly(store, {"pairs": (pairs, {})}, runs)) == ["pairs"]
 
